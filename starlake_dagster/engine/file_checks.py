@@ -1,6 +1,7 @@
 """Reads a table's files on local DuckDB, and parts their good rows from their bad ones."""
 
 import re
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -9,6 +10,7 @@ from typing import cast
 
 import duckdb
 
+from starlake_dagster.engine.adaptive_strategy import choose_strategy
 from starlake_dagster.engine.columns.clock import set_load_time
 from starlake_dagster.engine.columns.rows import CHECKED, TableRules
 from starlake_dagster.engine.job import Job, Target
@@ -17,7 +19,7 @@ from starlake_dagster.engine.readers import reader_for
 from starlake_dagster.engine.readers.source import REORDERED_HEADER, FileFault, FileRows, FileToRead
 from starlake_dagster.model.files import StoredFile
 from starlake_dagster.model.loads import Table
-from starlake_dagster.model.writing import Attribute
+from starlake_dagster.model.writing import Attribute, StrategyName
 from starlake_dagster.sql.quoting import literal
 from starlake_dagster.warehouse.duckdb.database import Database, query_errors
 from starlake_dagster.warehouse.interface import column_list
@@ -25,6 +27,8 @@ from starlake_dagster.warehouse.interface import column_list
 REJECTS = "temp.main.sl_rejects"
 _ACCEPTED = "temp.main.sl_accepted"
 _REASONS_SHOWN = 3
+# The strategies that keep one row, or one current version, for each key.
+_ONE_ROW_A_KEY = ("UPSERT_BY_KEY", "UPSERT_BY_KEY_AND_TIMESTAMP", "SCD2")
 # The formats that Starlake's `loader: native` reads for each warehouse. Spark loads all the rest.
 _TEXT_FORMATS = ("DSV", "POSITION", "JSON", "JSON_ARRAY", "JSON_FLAT", "SIMPLE_JSON")
 _NATIVE_FORMATS = {
@@ -62,20 +66,29 @@ class FileChecker:
             self.rules.try_out(database)
         self._spark_rules = self._rules_of_fallback(target)
         self._files_kept = 0
+        self._missing: dict[str, tuple[str, ...]] = {}
 
     def start(self) -> None:
         """Forget the rows of earlier files."""
         self._files_kept = 0
+        self._missing.clear()
         with query_errors():
             columns = column_list(REJECT_COLUMNS)
             self._database.execute(f"CREATE OR REPLACE TEMP TABLE {REJECTS} ({columns})")
 
-    def read(self, file: StoredFile, is_filled: Callable[[str], bool]) -> FileOutcome | None:
+    def read(
+        self,
+        file: StoredFile,
+        is_filled: Callable[[str], bool],
+        strategy: StrategyName | None = None,
+    ) -> FileOutcome | None:
         """Check a file's rows, and raise FileFault if it must not be written.
 
         Return None for a file with nothing in it. `is_filled` tells whether earlier deliveries
-        put values in a column.
+        put values in a column. `strategy` is the one that will write the file, by default the one
+        that the table's metadata gives it.
         """
+        strategy = strategy or self._strategy_for(file)
         with query_errors(), self._opened(file) as reading:
             rejected_by_spark = 0
             if self._spark_rules:
@@ -88,7 +101,12 @@ class FileChecker:
                 self._job.warning(f"{file.name} is empty, and changes nothing.")
                 return None
             self._refuse_probable_rename(rows, is_filled)
-            outcome = self._judge(file)
+            self._missing[file.path] = self.rules.columns_made_from(rows.missing_columns)
+            if strategy in _ONE_ROW_A_KEY:
+                set_load_time(self._database, time.time())
+                key = self._table.metadata.write_strategy.key or self._table.primary_key
+                self.rules.reject_empty_keys(self._database, key, cast(Path, file.path))
+            outcome = self._judge(file, strategy)
         if (more := rejected_by_spark - outcome.rejected) > 0:
             self._job.warning(
                 f"{file.name}: {more} row(s) are loaded that the Starlake CLI would reject. It has "
@@ -115,11 +133,25 @@ class FileChecker:
         self._files_kept += 1
         return f"(FROM {_ACCEPTED} WHERE sl_batch = {batch})"
 
+    def missing_columns(self, file: StoredFile) -> tuple[str, ...]:
+        """Return the table's columns that a file, read since `start`, lacked altogether.
+
+        They are spelt as in `rules.columns`. The file's rows hold NULL or the default there.
+        """
+        return self._missing.get(file.path, ())
+
     def rejected_counts(self) -> dict[str, int]:
         """Return the number of rejected rows for each name of a file."""
         with query_errors():
             rows = self._database.run(f"SELECT file, count(*) FROM {REJECTS} GROUP BY file")
         return dict(rows)
+
+    def _strategy_for(self, file: StoredFile) -> StrategyName:
+        declared = self._table.metadata.write_strategy
+        if not declared.types:
+            return declared.type
+        zone = self._job.application.timezone
+        return choose_strategy(declared.types, self._table.pattern, file, zone)
 
     def _is_built_in(self, attribute: Attribute) -> bool:
         """Tell whether an attribute has no rule of the project's own, which might not compile."""
@@ -191,7 +223,7 @@ class FileChecker:
                 "another column, declare it as an attribute, with `ignore: true` to leave it out."
             )
 
-    def _judge(self, file: StoredFile) -> FileOutcome:
+    def _judge(self, file: StoredFile, strategy: StrategyName) -> FileOutcome:
         """Count the rows, set the bad ones aside, and fail the file if they forbid a write."""
         [(read, rejected)] = self._database.run(f"SELECT count(*), count(sl_reason) FROM {CHECKED}")
         if not rejected:
@@ -215,6 +247,11 @@ class FileChecker:
             )
         if rejected == read:
             raise FileFault(f"it has no good row. {details}")
+        if strategy == "OVERWRITE" and rejected > read - rejected:
+            raise FileFault(
+                f"{rejected} of its {read} rows are bad, and under OVERWRITE the few others would "
+                f"replace the whole table. {details}"
+            )
         if self._job.application.reject_all_on_error:
             raise FileFault(f"rejectAllOnError is set, and {rejected} row(s) are bad. {details}")
         self._job.warning(f"{file.name}: {rejected} of {read} rows are rejected. {details}")

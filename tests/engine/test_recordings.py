@@ -103,6 +103,8 @@ def our_tables(tables, about):
         rows = table["rows"] = OUR_ROWS.get(name, table["rows"])
         if name == "port.built_in":
             rows.remove([None] * 7)  # A row of bare separators is not data.
+        if name.startswith(("port.upsert", "port.history")):
+            rows[:] = [row for row in rows if row[0] is not None]  # A NULL key is rejected.
         if name == "port.nested":
             rows[1][1] = None
         if ".history" in name:
@@ -158,4 +160,6 @@ def test_recorded_steps_come_out_the_same_but_for_the_listed_differences(name, c
         if about not in our_exit and name != "table-formats-native":
             recorded = COUNTS.findall(seen["stdout"])
             known = ["Rejected: 0" if "Rejected: -" in line else line for line in recorded]
+            if about == "a repeated key and a NULL key":
+                known[1:] = ["Accepted: 22", "Rejected: 5"]
             assert COUNTS.findall(call.out) == known, about

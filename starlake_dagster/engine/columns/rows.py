@@ -99,6 +99,40 @@ class TableRules:
         good = f"{CHECKED} WHERE sl_reason IS NULL"
         return self._stored.query(values, good, literal(str(file)), **arrival)
 
+    def reject_empty_keys(self, database: LocalDatabase, key: Sequence[str], file: Path) -> None:
+        """Reject the checked rows that would be stored with NULL in one of the `key` columns."""
+        reasons = " ".join(
+            f"WHEN {identifier(name)} IS NULL THEN {literal(f'{name} is a key, and is empty')}"
+            for name in key
+        )
+        shown = (
+            f"{literal(field.name)}, CAST(v{index} AS VARCHAR)"
+            for index, field in enumerate(self.fields)
+            if not field.ignore
+        )
+        record = "NULL" if self.private else f"json_object({', '.join(shown)})"
+        judged = f"SELECT {ARRIVAL}, CASE {reasons} END AS sl_cause FROM ({self.finished(file, 0)})"
+        database.execute(
+            f"UPDATE {CHECKED} SET sl_reason = sl_cause, sl_record = {record} "
+            f"FROM ({judged}) WHERE sl_cause IS NOT NULL AND rowid = {ARRIVAL}"
+        )
+
+    def columns_made_from(self, fields: Sequence[str]) -> tuple[str, ...]:
+        """Return the stored columns of these fields, and of the scripts that read no other."""
+        known: set[str] = set()
+        given: set[str] = set()
+        columns = []
+        scripts = [attribute for attribute in self._table.attributes if attribute.script]
+        for attribute in (*self.fields, *scripts):
+            names = {attribute.name.lower(), attribute.final_name.lower()}
+            script = (attribute.script or "").lower()
+            read = {name for name in known if re.search(rf"(?<!\w){re.escape(name)}(?!\w)", script)}
+            known |= names
+            if attribute.name in fields or (read and read <= given):
+                given |= names
+                columns += [] if attribute.ignore else [attribute.final_name]
+        return tuple(columns)
+
     def _warn_of_rounding(self, database: LocalDatabase) -> None:
         for index, row, count in database.run(
             f"SELECT sl_rounded, min(rowid) + 1, count(*) FROM {CHECKED} "

@@ -34,13 +34,28 @@ def transform(job: Job, task: Task, target: Target, warehouse: Warehouse) -> Non
         warehouse.wait_for_table(schema, table, job)
     warehouse.lock_table(target.schema, target.table, job)
     refuse_if_written_meanwhile(job, target, warehouse)
-    try:
-        _Transform(job, task, target, warehouse).run()
-    except (StrategyError, UnknownType) as error:
-        raise ProjectError(Problem(task.file, str(error))) from None
+    ProjectSql(
+        job, target, warehouse, [task.body_file or task.file, task.file]
+    ).prepare_connection()
+    journal = Journal(job, target, warehouse)
+    with warehouse.transaction():
+        exists = warehouse.relation_kind(target.schema, target.table)
+        anew = job.full_refresh and (not exists or journal.may_rebuild())
+        writer = TransformWriter(job, task, target, warehouse)
+        created = writer.write(anew=anew, truncate="truncate" in job.arguments.flags)
+        journal.record(created=created, rebuilt=job.full_refresh)
 
 
-class _Transform:
+class TransformWriter:
+    """Runs a transform's SQL and stores the result, within the caller's transaction.
+
+    One transaction may hold many writes, such as one for each interval.
+
+    Example:
+        with warehouse.transaction():
+            created = TransformWriter(job, task, target, warehouse).write(anew=False)
+    """
+
     def __init__(self, job: Job, task: Task, target: Target, warehouse: Warehouse) -> None:
         self._job = job
         self._task = task
@@ -49,17 +64,27 @@ class _Transform:
         self._sql = ProjectSql(job, target, warehouse, [task.body_file or task.file, task.file])
         self._strategy = completed(task.write_strategy, task.primary_key, job.application)
 
-    def run(self) -> None:
-        job, task, warehouse = self._job, self._task, self._warehouse
-        self._sql.prepare_connection()
-        journal = Journal(job, self._target, warehouse)
-        warehouse.create_missing(self._target.schema, {})
-        with warehouse.transaction():
-            warehouse.use_schema(self._target.schema)
-            anew = job.full_refresh and (not self._table().kind or journal.may_rebuild())
-            created = self._run_query(anew) if task.parse_sql else self._run_script(anew)
-            self._sql.run(task.postsql)
-            journal.record(created=created, rebuilt=job.full_refresh)
+    def write(self, *, anew: bool, truncate: bool = False, replacing: str | None = None) -> bool:
+        """Run `presql`, the query and `postsql`. Return whether the table starts from nothing.
+
+        Args:
+            anew: Give the table what it would hold if it had never been written.
+            truncate: Delete the stored rows once the query has run, whatever the strategy.
+            replacing: A SQL condition on the table. Its rows are deleted before any SQL runs.
+        """
+        self._warehouse.create_missing(self._target.schema, {})
+        self._warehouse.use_schema(self._target.schema)
+        if replacing and not anew and (table := self._table()).columns:
+            self._warehouse.execute(f"DELETE FROM {table.name} WHERE {replacing}")
+        try:
+            if self._task.parse_sql:
+                created = self._run_query(anew, truncate)
+            else:
+                created = self._run_script(anew)
+        except (StrategyError, UnknownType) as error:
+            raise ProjectError(Problem(self._task.file, str(error))) from None
+        self._sql.run(self._task.postsql)
+        return created
 
     def _run_script(self, anew: bool) -> bool:
         """Run a task that has `parseSQL: false`. Return whether it made its table anew."""
@@ -76,7 +101,7 @@ class _Transform:
                 raise self._problem(cause, "Run it without full_refresh.")
         return True
 
-    def _run_query(self, anew: bool) -> bool:
+    def _run_query(self, anew: bool, truncate: bool) -> bool:
         """Store the result of the task's query. Return whether the table was created."""
         if anew and (old := self._table()).columns:
             # A query that reads its own table, to find where it left off, must find no row.
@@ -98,10 +123,12 @@ class _Transform:
             with self._sql.locating_errors(query):
                 table.create_as(query.sql)
         else:
-            self._write(table, query, anew)
+            self._write(table, query, anew, truncate)
         return table.created
 
-    def _write(self, table: WritableTable, query: ScriptStatement, anew: bool) -> None:
+    def _write(
+        self, table: WritableTable, query: ScriptStatement, anew: bool, truncate: bool
+    ) -> None:
         # The query may read the very table that it writes.
         result = self._warehouse.temporary_name(_RESULT)
         with self._sql.locating_errors(query):
@@ -113,8 +140,9 @@ class _Transform:
             IncomingRows(result, columns),
             self._strategy,
             self._task.sink.partition,
-            truncate="truncate" in self._job.arguments.flags,
+            truncate=truncate,
         )
+        self._warehouse.execute(f"DROP TABLE {result}")
 
     def _fit_columns(self, table: WritableTable, columns: dict[str, str]) -> bool:
         """Change the table's columns as the task allows. Return false if it must be made anew."""

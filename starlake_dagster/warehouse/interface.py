@@ -89,8 +89,33 @@ class Warehouse(WarehouseReader):
         self.execute(sql)
 
     @abstractmethod
+    def writing(
+        self, schema: str, table: str, log: Log, *, after: Sequence[tuple[str, str]] = ()
+    ) -> AbstractContextManager[None]:
+        """Hold a table for one whole step, so that no other step on any machine writes it.
+
+        On PostgreSQL the block is one transaction, which commits unless the block raises. On
+        DuckDB the whole file is already locked, and only `transaction` commits or rolls back.
+
+        Args:
+            schema: The schema of the table that the step writes.
+            table: The name of that table.
+            log: Where to say that the step is waiting for another.
+            after: The schemas and names of tables that the step reads. The step waits for
+                their writers, and no step writes them until the block ends.
+
+        Example:
+            with warehouse.writing("kpi", "daily", log, after=[("sales", "orders")]):
+                with warehouse.transaction():
+                    warehouse.execute("DELETE FROM kpi.daily")
+        """
+
+    @abstractmethod
     def transaction(self) -> AbstractContextManager[None]:
-        """Commit when the block ends, and roll back if it raises."""
+        """Keep what the block does, or undo it if the block raises.
+
+        Within `writing` on PostgreSQL this is a savepoint. DuckDB cannot nest it.
+        """
 
     @abstractmethod
     def lock_table(self, schema: str, table: str, log: Log) -> None:
@@ -102,7 +127,11 @@ class Warehouse(WarehouseReader):
 
     @abstractmethod
     def create_missing(self, schema: str, tables: Mapping[str, str]) -> None:
-        """Create a schema, and tables from their column lists, if they are not there yet."""
+        """Create a schema, and tables from their column lists, if they are not there yet.
+
+        On PostgreSQL they are committed at once where possible, even within a transaction, so
+        that parallel steps which need them too do not wait for that transaction to end.
+        """
 
     @abstractmethod
     def use_schema(self, schema: str) -> None:

@@ -1,7 +1,7 @@
 """A DuckDB file as the destination of loads and transforms."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import get_args
 
 import duckdb
@@ -57,6 +57,11 @@ class DuckDBWarehouse(Warehouse):
     def execute_project_sql(self, sql: str) -> None:
         self._database.customised = True
         self.execute(sql)
+
+    def writing(
+        self, schema: str, table: str, log: Log, *, after: Sequence[tuple[str, str]] = ()
+    ) -> AbstractContextManager[None]:
+        return nullcontext()
 
     @contextmanager
     def transaction(self) -> Iterator[None]:

@@ -1,7 +1,9 @@
 """Opens a PostgreSQL connection from the options that Starlake gives to its JDBC driver."""
 
 import re
+import selectors
 from collections.abc import Mapping
+from contextlib import closing, suppress
 from typing import TYPE_CHECKING, Any
 from urllib.parse import parse_qsl, unquote
 
@@ -38,6 +40,7 @@ _DEFAULTS = {
     "keepalives_idle": "30",
     "keepalives_interval": "10",
 }
+_SECOND_CONNECTION_SECONDS = 3
 
 
 def libpq_parameters(options: Mapping[str, str]) -> dict[str, str]:
@@ -104,3 +107,27 @@ def connect(options: Mapping[str, str]) -> "psycopg.Connection[Any]":
             started=False,
         ) from None
     return connection
+
+
+def try_on_new_connection(like: "psycopg.Connection[Any]", sql: str) -> None:
+    """Run and commit statements on a second connection to the same database, if that is quick.
+
+    A full server or pooler may have no second connection to give until the first is free. So this
+    gives up in silence, and the caller must look whether the statements took effect.
+    """
+    import psycopg
+
+    parameters: dict[str, Any] = {**like.info.get_parameters(), "password": like.info.password}
+    with (
+        suppress(psycopg.Error),
+        closing(psycopg.connect(**parameters)) as second,
+        selectors.DefaultSelector() as selector,
+    ):
+        driver = second.pgconn
+        selector.register(driver.socket, selectors.EVENT_READ)
+        driver.send_query(f"SET LOCAL lock_timeout = '2s'; {sql}".encode())
+        while selector.select(_SECOND_CONNECTION_SECONDS):
+            driver.consume_input()
+            while not driver.is_busy():
+                if driver.get_result() is None:
+                    return

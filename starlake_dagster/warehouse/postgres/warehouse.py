@@ -12,6 +12,7 @@ from starlake_dagster.sql.quoting import identifier, literal
 from starlake_dagster.warehouse.duckdb.database import Database, temporary_database
 from starlake_dagster.warehouse.interface import QueryError, Warehouse, column_list
 from starlake_dagster.warehouse.postgres.bulk_copy import postgres_type, stream_as_csv
+from starlake_dagster.warehouse.postgres.connection import try_on_new_connection
 from starlake_dagster.warehouse.postgres.reader import PostgresReader, stored_name
 
 if TYPE_CHECKING:
@@ -78,6 +79,26 @@ class PostgresWarehouse(PostgresReader, Warehouse):
         with self._errors(sql):
             self._connection.execute(sql)
 
+    @contextmanager
+    def writing(
+        self, schema: str, table: str, log: Log, *, after: Sequence[tuple[str, str]] = ()
+    ) -> Iterator[None]:
+        locks = {_lock_key(self.name(*read)): (read, "_shared") for read in after}
+        locks[_lock_key(self.name(schema, table))] = ((schema, table), "")
+        with self._transaction():
+            # Under a stricter level, the step would not see the writes that it has waited for.
+            self.execute(
+                "SET TRANSACTION ISOLATION LEVEL READ COMMITTED;"
+                "SET LOCAL standard_conforming_strings = on;"
+                f"SET LOCAL TimeZone = {literal(self._timezone)}"
+            )
+            # Every step takes its locks in the same order, so that no two wait for each other.
+            for key, (name, mode) in sorted(locks.items()):
+                if not self.query(f"SELECT pg_try_advisory_xact_lock{mode}({key})")[0][0]:
+                    log.info(f"Waiting for another run to finish with {'.'.join(name)}.")
+                    self.execute(f"SELECT pg_advisory_xact_lock{mode}({key})")
+            yield
+
     def transaction(self) -> AbstractContextManager[None]:
         return self._transaction()
 
@@ -92,22 +113,38 @@ class PostgresWarehouse(PostgresReader, Warehouse):
         self.execute(f"SELECT pg_advisory_unlock({_lock_key(self.name(schema, table))})")
 
     def create_missing(self, schema: str, tables: Mapping[str, str]) -> None:
+        creation = self._creation_of_missing(schema, tables)
+        if creation and self._in_transaction:
+            ((role,),) = self.query("SELECT current_user")
+            try_on_new_connection(
+                self._connection, f"SET LOCAL ROLE {identifier(role)}; {creation}"
+            )
+            creation = self._creation_of_missing(schema, tables)
+        if creation:
+            self.execute(creation)
+
+    def _creation_of_missing(self, schema: str, tables: Mapping[str, str]) -> str:
+        """Return the SQL that creates what does not exist yet, which may be nothing."""
         # IF NOT EXISTS needs the right to create even what exists, and is not safe in parallel.
-        name, statements = identifier(stored_name(schema)), []
-        lookups = [f"to_regnamespace({literal(name)})"]
-        lookups += [f"to_regclass({literal(self.name(schema, table))})" for table in tables]
-        has_schema, *has_tables = self.query(f"SELECT {', '.join(lookups)}")[0]
-        if not has_schema:
-            statements.append(f"CREATE SCHEMA IF NOT EXISTS {name}")
-        for (table, columns), exists in zip(tables.items(), has_tables, strict=True):
-            if not exists:
-                statements.append(
-                    f"CREATE TABLE IF NOT EXISTS {self.name(schema, table)} ({columns})"
-                )
-        if statements:
-            self.execute(f"SELECT pg_advisory_lock({_lock_key(name)})")
-            self.execute(";".join(statements))
-            self.execute(f"SELECT pg_advisory_unlock({_lock_key(name)})")
+        stored = stored_name(schema)
+        wanted = ", ".join(literal(stored_name(table)) for table in tables) or "NULL"
+        found = self.query(
+            "SELECT relname FROM pg_namespace LEFT JOIN pg_class "
+            f"ON relnamespace = pg_namespace.oid AND relname IN ({wanted}) "
+            f"WHERE nspname = {literal(stored)}"
+        )
+        statements = [] if found else [f"CREATE SCHEMA IF NOT EXISTS {identifier(stored)}"]
+        statements += [
+            f"CREATE TABLE IF NOT EXISTS {self.name(schema, table)} ({columns})"
+            for table, columns in tables.items()
+            if (stored_name(table),) not in found
+        ]
+        lock = f"SELECT pg_advisory_xact_lock({_lock_key(identifier(stored))})"
+        return ";".join([lock, *statements]) if statements else ""
+
+    @property
+    def _in_transaction(self) -> bool:
+        return self._connection.info.transaction_status.name != "IDLE"
 
     def temporary_name(self, table: str) -> str:
         return f"pg_temp.{table}"

@@ -1,6 +1,5 @@
 """`stage` and `preload`: the commands that only look at files and move them."""
 
-import time
 from collections.abc import Sequence
 from contextlib import ExitStack
 
@@ -11,8 +10,6 @@ from starlake_dagster.model.loads import Domain, Table
 from starlake_dagster.planning.preload.file_matching import ack_name, files_by_table
 
 _STRATEGIES = ("imported", "pending", "ack")
-# S3 keeps the time of an object to the second.
-_BUCKET_CLOCK_SECONDS = 1.0
 
 
 def stage(job: Job) -> None:
@@ -65,7 +62,7 @@ def finished_files(job: Job, files: Sequence[StoredFile]) -> list[StoredFile]:
 def move_if_there(job: Job, source: str, target: str) -> bool:
     """Move a file, and return false if another run has just taken it."""
     try:
-        job.storage.move(source, target)
+        job.storage.move_in_order(source, target)
     except RunError:
         if job.storage.stat(source):
             raise
@@ -162,9 +159,9 @@ def _stage_files(
                     f"{file.path} stays where it is until the staged file of that name is loaded."
                 )
                 continue
-            if "://" in waiting and moved and file.name < moved[-1].name:
-                # Files of the same time are loaded in the order of their names.
-                time.sleep(_BUCKET_CLOCK_SECONDS)
+            if storage.is_name_too_long(staged):
+                job.warning(f"The name of {file.path} is too long for {waiting}. Rename it.")
+                continue
             if move_if_there(job, file.path, staged):
                 job.info(f"Moving {file.name}")
             moved.append(file)

@@ -20,6 +20,9 @@ __all__ = ["Storage"]
 _Store = LocalFiles | Buckets
 # A local file counts as finished once it has stayed the same for this long.
 _QUIET_SECONDS = 1.0
+# S3 keeps the time of an object to the second.
+_S3_CLOCK_SECONDS = 1.0
+_LONGEST_FILE_NAME, _LONGEST_OBJECT_KEY = 255, 1024  # In bytes.
 
 
 class Storage:
@@ -39,6 +42,8 @@ class Storage:
             "s3": amazon,
             "s3a": amazon,
         }
+        # The name and time of the file that `move_in_order` last saw arrive in each folder.
+        self._last_arrivals: dict[str, tuple[str, float]] = {}
 
     def list(self, folder: str) -> list[FileInfo]:
         """Return the files at a folder's top level, but for dot files. A missing one has none."""
@@ -70,21 +75,51 @@ class Storage:
             _copy(*self._locate(source), *self._locate(target))
 
     def move(self, source: str, target: str) -> None:
-        """Like `copy`, and the source goes last: a move that was cut short can be repeated."""
+        """Like `copy`, and the source goes last: a move that was cut short can be repeated.
+
+        A newer file that takes the source's name meanwhile stays there.
+        """
         (origin, old), (destination, new) = self._locate(source), self._locate(target)
         with _reporting(f"move {source} to {target}"):
             if isinstance(origin, LocalFiles) and origin is destination:
                 origin.move(old, new)
             elif (origin, old) != (destination, new):
-                _copy(origin, old, destination, new)
-                origin.delete(old)
+                origin.move_with(old, lambda version: _copy(origin, old, destination, new, version))
+
+    def move_in_order(self, source: str, target: str) -> None:
+        """Like `move`, and the file is loaded after those that are already in its new folder.
+
+        Files are loaded by time and then by name, and on S3 a file's time is the second in which
+        it was moved. So a file whose name would put it first waits for the next second.
+        """
+        folder, _, name = target.rpartition("/")
+        if not isinstance(self._locate(target)[0], S3Buckets):
+            self.move(source, target)
+            return
+        last_name, arrived = self._last_arrivals.get(folder, ("", 0.0))
+        if time.time() - arrived > _S3_CLOCK_SECONDS:  # Another run may have moved files since.
+            files = [(file.modified, file.name) for file in self.list(folder)]
+            modified, last_name = max(files, default=(0.0, ""))
+            arrived = min(modified + _S3_CLOCK_SECONDS, time.time())
+        if name < last_name:
+            time.sleep(max(arrived + _S3_CLOCK_SECONDS - time.time(), 0))
+        self.move(source, target)
+        self._last_arrivals[folder] = (name, time.time())
+
+    def is_name_too_long(self, path: str) -> bool:
+        """Tell whether no file can have this path. A bucket allows longer names than a disk."""
+        if self._is_local(path):
+            return len(os.fsencode(os.path.basename(path))) > _LONGEST_FILE_NAME
+        return len(os.fsencode(self._locate(path)[1].partition("/")[2])) > _LONGEST_OBJECT_KEY
 
     def local_file(self, path: str, scratch: Path) -> Path:
         """Return a local file as it is, and download any other into the folder `scratch`."""
         store, inner = self._locate(path)
         if isinstance(store, LocalFiles):
             return Path(inner)
-        copy = scratch / inner.rpartition("/")[2]
+        # The end of a name says how the file is packed. Readers and clients add to the name.
+        ending = inner.rpartition("/")[2].encode()[-_LONGEST_FILE_NAME + 55 :]
+        copy = scratch / ending.decode(errors="ignore")
         with _reporting(f"download {path}"):
             scratch.mkdir(exist_ok=True)
             store.download(inner, copy)
@@ -167,11 +202,13 @@ class Storage:
         return self._stores[scheme], rest
 
 
-def _copy(origin: _Store, old: str, destination: _Store, new: str) -> None:
-    if origin is destination:
-        origin.copy(old, new)
-    elif isinstance(origin, LocalFiles):
+def _copy(
+    origin: _Store, old: str, destination: _Store, new: str, version: str | None = None
+) -> None:
+    if isinstance(origin, LocalFiles):
         destination.upload(Path(old), new)
+    elif origin is destination:
+        origin.copy(old, new, version)
     else:
         with tempfile.TemporaryDirectory() as scratch:
             origin.download(old, Path(scratch, "file"))

@@ -1,14 +1,29 @@
 """Objects in Google Cloud Storage and S3. A path here is `bucket/key`."""
 
 import os
+import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future, wait
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from starlake_dagster.extras import require
 from starlake_dagster.model.files import FileInfo
+
+# How long a page of a listing may take. A sensor's whole tick is given 60 seconds.
+_LISTING_SECONDS = 20
+
+
+class _Object(NamedTuple):
+    """An entry of a listing. `version` is its generation on GCS, and its ETag on S3."""
+
+    key: str
+    size: int
+    modified: float
+    version: str
 
 
 def _split(path: str) -> tuple[str, str]:
@@ -29,27 +44,39 @@ class Buckets(ABC):
     def list(self, folder: str) -> Iterator[FileInfo]:
         bucket, key = _split(folder)
         prefix = key.rstrip("/") + "/" if key.strip("/") else ""
-        for name, size, modified in self._objects(bucket, prefix, limit=None):
+        for name, size, modified, _ in self._objects(bucket, prefix, limit=None):
             yield FileInfo(name[len(prefix) :], size, modified)
 
     def stat(self, path: str) -> FileInfo | None:
+        found = self._find(path)
+        return found and FileInfo(found.key.rpartition("/")[2], found.size, found.modified)
+
+    def move_with(self, path: str, copy: Callable[[str], None]) -> None:
+        """Call `copy` with an object's version, then delete that version and never a newer one."""
+        if (copied := self._find(path)) is None:
+            raise FileNotFoundError("it does not exist")
+        copy(copied.version)
+        # Some servers that speak these protocols ignore the condition of a delete.
+        if self._find(path) == copied:
+            self.delete(path, copied.version)
+
+    def _find(self, path: str) -> _Object | None:
         # Asking for one object gives the same 404 for a missing bucket, and on S3 a coarser time.
         # In a listing, a key comes before all those that it starts.
         bucket, key = _split(path)
-        for name, size, modified in self._objects(bucket, key, limit=1):
-            if name == key:
-                return FileInfo(key.rpartition("/")[2], size, modified)
-        return None
+        return next((each for each in self._objects(bucket, key, limit=1) if each.key == key), None)
 
     def touch(self, path: str) -> None:
         if self.stat(path) is None:
             self._create_empty(*_split(path))
 
     @abstractmethod
-    def delete(self, path: str) -> None: ...
+    def delete(self, path: str, version: str | None = None) -> None:
+        """Delete an object, unless it is absent or has another version than the one given."""
 
     @abstractmethod
-    def copy(self, source: str, target: str) -> None: ...
+    def copy(self, source: str, target: str, version: str | None = None) -> None:
+        """Copy an object. Raise if it has another version than the one given."""
 
     @abstractmethod
     def upload(self, source: Path, path: str) -> None: ...
@@ -64,25 +91,24 @@ class Buckets(ABC):
     def _create_empty(self, bucket: str, key: str) -> None: ...
 
     @abstractmethod
-    def _objects(
-        self, bucket: str, prefix: str, limit: int | None
-    ) -> Iterator[tuple[str, int, float]]:
-        """Yield the key, size and time of each object with no slash after the prefix."""
+    def _objects(self, bucket: str, prefix: str, limit: int | None) -> Iterator[_Object]:
+        """Yield each object with no slash after the prefix."""
 
 
 class GcsBuckets(Buckets):
-    def delete(self, path: str) -> None:
+    def delete(self, path: str, version: str | None = None) -> None:
         exceptions = require("google.api_core.exceptions", extra="gcp")
         try:
-            self._blob(path).delete()
+            with suppress(exceptions.PreconditionFailed):
+                self._blob(path).delete(if_generation_match=version)
         except exceptions.NotFound:
             self.stat(path)  # Raises if it is the bucket that is missing.
 
-    def copy(self, source: str, target: str) -> None:
+    def copy(self, source: str, target: str, version: str | None = None) -> None:
         old, new = self._blob(source), self._blob(target)
-        token, _, _ = new.rewrite(old)
+        token, _, _ = new.rewrite(old, if_source_generation_match=version)
         while token:  # A large object takes several calls.
-            token, _, _ = new.rewrite(old, token=token)
+            token, _, _ = new.rewrite(old, token=token, if_source_generation_match=version)
 
     def upload(self, source: Path, path: str) -> None:
         self._blob(path).upload_from_filename(str(source))
@@ -101,31 +127,37 @@ class GcsBuckets(Buckets):
     def _create_empty(self, bucket: str, key: str) -> None:
         self._client.bucket(bucket).blob(key).upload_from_string(b"")
 
-    def _objects(
-        self, bucket: str, prefix: str, limit: int | None
-    ) -> Iterator[tuple[str, int, float]]:
-        # The client's own patience is two minutes, twice what a sensor's tick is given.
-        retry = require("google.cloud.storage.retry", extra="gcp").DEFAULT_RETRY.with_timeout(20)
+    def _objects(self, bucket: str, prefix: str, limit: int | None) -> Iterator[_Object]:
+        retry = require("google.cloud.storage.retry", extra="gcp").DEFAULT_RETRY
         for blob in self._client.list_blobs(
             bucket,
             prefix=prefix,
             delimiter=None if limit else "/",
             max_results=limit,
-            fields="items(name,size,updated),nextPageToken",
-            timeout=20,
-            retry=retry,
+            fields="items(name,size,updated,generation),nextPageToken",
+            timeout=_LISTING_SECONDS,
+            retry=retry.with_timeout(_LISTING_SECONDS),
         ):
-            yield blob.name, blob.size, blob.updated.timestamp()
+            yield _Object(blob.name, blob.size, blob.updated.timestamp(), str(blob.generation))
 
 
 class S3Buckets(Buckets):
-    def delete(self, path: str) -> None:
+    def delete(self, path: str, version: str | None = None) -> None:
         bucket, key = _split(path)
-        self._client.delete_object(Bucket=bucket, Key=key)
+        condition = {"IfMatch": version} if version else {}
+        try:
+            self._client.delete_object(Bucket=bucket, Key=key, **condition)
+        except self._client.exceptions.ClientError as error:
+            code = error.response["Error"]["Code"]
+            if code == "NotImplemented" and version:
+                self.delete(path)
+            elif code not in ("PreconditionFailed", "NoSuchKey"):
+                raise
 
-    def copy(self, source: str, target: str) -> None:
+    def copy(self, source: str, target: str, version: str | None = None) -> None:
         bucket, key = _split(source)
-        self._client.copy({"Bucket": bucket, "Key": key}, *_split(target))
+        condition = {"CopySourceIfMatch": version} if version else {}
+        self._client.copy({"Bucket": bucket, "Key": key}, *_split(target), ExtraArgs=condition)
 
     def upload(self, source: Path, path: str) -> None:
         self._client.upload_file(str(source), *_split(path))
@@ -141,12 +173,34 @@ class S3Buckets(Buckets):
     def _create_empty(self, bucket: str, key: str) -> None:
         self._client.put_object(Bucket=bucket, Key=key, Body=b"")
 
-    def _objects(
-        self, bucket: str, prefix: str, limit: int | None
-    ) -> Iterator[tuple[str, int, float]]:
+    def _objects(self, bucket: str, prefix: str, limit: int | None) -> Iterator[_Object]:
         paging = {"MaxItems": limit, "PageSize": limit} if limit else {}
-        for page in self._client.get_paginator("list_objects_v2").paginate(
-            Bucket=bucket, Prefix=prefix, Delimiter="/", PaginationConfig=paging
-        ):
+        pages = iter(
+            self._client.get_paginator("list_objects_v2").paginate(
+                Bucket=bucket, Prefix=prefix, Delimiter="/", PaginationConfig=paging
+            )
+        )
+        while page := _next_in_time(pages):
             for item in page.get("Contents", ()):
-                yield item["Key"], item["Size"], item["LastModified"].timestamp()
+                modified = item["LastModified"].timestamp()
+                yield _Object(item["Key"], item["Size"], modified, item["ETag"])
+
+
+def _next_in_time(pages: Iterator[Any]) -> Any:
+    """Return the next page of a listing, or None. Raise TimeoutError if it is slow to come.
+
+    A boto3 client's timeouts are fixed when it is made, and Dagster's waits for five minutes.
+    """
+    answer: Future[Any] = Future()
+
+    def fetch() -> None:
+        try:
+            answer.set_result(next(pages, None))
+        except Exception as error:
+            answer.set_exception(error)
+
+    # An executor's thread would keep the process from ending.
+    threading.Thread(target=fetch, daemon=True).start()
+    if not wait([answer], _LISTING_SECONDS).done:
+        raise TimeoutError(f"S3 did not answer within {_LISTING_SECONDS} seconds")
+    return answer.result()

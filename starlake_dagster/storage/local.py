@@ -7,7 +7,7 @@ import signal
 import stat
 import sys
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from starlake_dagster.model.files import FileInfo
@@ -72,8 +72,10 @@ class LocalFiles:
     def stat(self, path: str) -> FileInfo | None:
         try:
             found = os.stat(path)
-        except FileNotFoundError:
-            return None
+        except OSError as error:
+            if error.errno in (errno.ENOENT, errno.ENAMETOOLONG):
+                return None
+            raise
         if not stat.S_ISREG(found.st_mode):
             return None
         return FileInfo(os.path.basename(path), found.st_size, found.st_mtime)
@@ -111,5 +113,11 @@ class LocalFiles:
         except OSError as error:
             if error.errno != errno.EXDEV:
                 raise
-            self.copy(source, target)
-            self.delete(source)
+            self.move_with(source, lambda _: self.copy(source, target))
+
+    def move_with(self, path: str, copy: Callable[[str], None]) -> None:
+        """Call `copy`, then delete a file, unless a newer one has taken its place."""
+        copied = self.stat(path)
+        copy("")
+        if self.stat(path) == copied:
+            self.delete(path)

@@ -67,10 +67,10 @@ def test_move_that_is_cut_short_after_its_copy_doubles_nothing(cli, bucket, run,
     kind = S3Buckets if bucket.uri.startswith("s3") else GcsBuckets
     delete = kind.delete
 
-    def failing_delete(self, path):
+    def failing_delete(self, path, version=None):
         if f"/{area}/" in path:
             raise ConnectionError("the network is down")
-        delete(self, path)
+        delete(self, path, version)
 
     with monkeypatch.context() as patch:
         patch.setattr(kind, "delete", failing_delete)
@@ -81,3 +81,19 @@ def test_move_that_is_cut_short_after_its_copy_doubles_nothing(cli, bucket, run,
 
     assert cli.items() == [(1, "a")]
     assert [key for key in bucket.contents() if ".order" not in key] == ["archive/shop/items.csv"]
+
+
+def test_object_with_a_name_too_long_for_a_disk_is_loaded(cli, bucket, run):
+    cli.declare()
+    deliver(bucket, run, "items-" + "é" * 200, "1,a")
+    deliver(bucket, run, "items-2", "2,b")
+    run(*LOAD)
+    assert cli.items() == [(1, "a"), (2, "b")]
+
+
+def test_files_staged_within_a_second_keep_their_order(cli, bucket, run):
+    cli.declare(None, UPSERT)
+    for name in "cba":
+        deliver(bucket, run, f"items-{name}", f"1,{name}")
+    run(*LOAD)
+    assert cli.items() == [(1, "a")]

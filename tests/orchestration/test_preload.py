@@ -1,8 +1,10 @@
 import os
+from pathlib import Path
 
 import dagster as dg
 import pytest
 
+from starlake_dagster.orchestration.history import runs
 from tests.daemon import Deployment, Recorder, failure_of, materialized, names
 
 SENSOR = "d_preload"
@@ -88,8 +90,7 @@ def test_file_waits_for_its_own_ack(project, options):
 @pytest.mark.parametrize(("arrival", "runs"), [("19 23:20", 1), ("20 00:10", 0)])
 def test_timeline_10_ack_is_waited_for_until_the_timeout(project, clock, arrival, runs):
     deployment = gated(project, "ack", {"schedule": "daily"}, timezone="Europe/Paris")
-    project.write("datasets/pending/shop/orders.csv", CSV)
-    clock.set("19 23:00")
+    put(project, "datasets/pending/shop/orders.csv", clock.set("19 23:00"))
     assert deployment.tick(SENSOR) == []
     assert (
         "pending/shop/2026-12-20.ack. The wait ends at 2026-12-20 00:00 UTC"
@@ -179,3 +180,41 @@ def test_cursor_of_format_1_is_read(project, clock):
     assert [
         clock.set(time) and len(deployment.tick(SENSOR)) for time in ("20 00:10", "21 00:10")
     ] == [0, 1]
+
+
+@pytest.mark.parametrize("folder", ["datasets/pending/shop", "datasets/stage/shop"])
+def test_ack_covers_only_the_files_that_came_before_it(project, folder):
+    deployment = gated(project, "ack", global_ack_file_path="GO.ack")
+    project.write(f"{folder}/orders-1.csv", CSV, age=900)
+    project.write(f"{folder}/orders-2.csv", "id,name\nx,Bad\n", age=850)
+    project.write("GO.ack", "", age=800)
+    project.write(f"{folder}/orders-3.csv", "id,name\n3,Cira\n", age=700)
+    deployment.settle()
+    assert project.rows("FROM shop.orders") == [(1, "Alba")]
+    (project.root / "datasets/ingesting/shop/orders-2.csv").unlink()
+    project.write(f"{folder}/orders-4.csv", "id,name\n4,Dana\n", age=600)
+    deployment.settle()
+    assert project.rows("FROM shop.orders") == [(1, "Alba")]
+    project.write("GO.ack", "", age=500)
+    deployment.settle()
+    assert project.rows("SELECT id FROM shop.orders ORDER BY 1") == [(1,), (3,), (4,)]
+
+
+@pytest.mark.slow
+def test_ack_that_the_cli_takes_covers_only_earlier_files(project):
+    sentinels = {"pre_load_not_ready_sentinel_path": "sentinels"}
+    deployment = gated(project, "ack", global_ack_file_path="GO.ack", **sentinels)
+    project.write("datasets/pending/shop/orders-1.csv", CSV, age=900)
+    project.write("GO.ack", "", age=800)
+    project.write("datasets/pending/shop/orders-2.csv", "id,name\n2,Bris\n", age=700)
+    deployment.settle()
+    assert project.rows("FROM shop.orders") == [(1, "Alba")]
+
+
+def test_two_containers_named_localhost_are_two_hosts(monkeypatch):
+    boot_ids = iter("ab")
+    with monkeypatch.context() as patch:
+        patch.setattr("socket.gethostname", lambda: "localhost")
+        patch.setattr(Path, "read_text", lambda _: next(boot_ids))
+        hosts = {runs._this_host.__wrapped__() for _ in range(2)}
+    assert len(hosts) == 2

@@ -1,12 +1,13 @@
 import errno
 import os
+import socket
 import time
 
 import pytest
 
 from starlake_dagster.errors import RunError
 from starlake_dagster.orchestration.resources import storage_with
-from starlake_dagster.storage import Storage
+from starlake_dagster.storage import Storage, buckets
 from tests.runners.support import need
 
 KINDS = ("local", "gs", "s3")
@@ -181,3 +182,37 @@ def test_dagsters_gcs_resource_is_used(gs):
 
     fill(gs, "a.csv")
     assert storage_with(gcs=Emulated()).stat(f"{gs.uri}/a.csv").size == 5
+
+
+@pytest.mark.parametrize("within_bucket", [True, False])
+def test_upload_during_a_move_stays(storage, bucket, local, monkeypatch, within_bucket):
+    source, other = f"{bucket.uri}/in/a.csv", bucket if within_bucket else local
+    kind = buckets.S3Buckets if source.startswith("s3") else buckets.GcsBuckets
+    verb = "copy" if within_bucket else "download"
+    copy = getattr(kind, verb)
+    monkeypatch.setattr(kind, verb, lambda *args: (copy(*args), bucket.put(source, b"newer")))
+    bucket.put(source, b"older")
+    storage.move(source, f"{other.uri}/stage/a.csv")
+    assert (bucket.contents()["in/a.csv"], other.contents()["stage/a.csv"]) == (b"newer", b"older")
+
+
+def test_upload_just_before_the_delete_of_a_move_stays(storage, s3):
+    def upload(**_):
+        s3.put(f"{s3.uri}/a.csv", b"newer")
+
+    fill(s3, "a.csv")
+    s3.client.meta.events.register("before-call.s3.DeleteObject", upload)
+    try:
+        storage.move(f"{s3.uri}/a.csv", f"{s3.uri}/b.csv")
+    finally:
+        s3.client.meta.events.unregister("before-call.s3.DeleteObject", upload)
+    assert s3.contents() == {"a.csv": b"newer", "b.csv": b"a.csv"}
+
+
+def test_s3_server_that_never_answers_is_given_up(s3, monkeypatch):
+    monkeypatch.setattr(buckets, "_LISTING_SECONDS", 0.1)
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        endpoint = f"http://127.0.0.1:{silent.getsockname()[1]}"
+        resource = need("dagster_aws.s3").S3Resource(endpoint_url=endpoint, max_attempts=0)
+        with pytest.raises(RunError, match="did not answer"):
+            storage_with(s3=resource).list(s3.uri)

@@ -32,7 +32,7 @@ _LOAD_CONFIG = dg.Field(
         "stage": _optional(bool, "False loads only what is already staged."),
         "files_until": _optional(float, "Set by sensors: later files are left where they are."),
         "ack_file": _optional(str, "Set by sensors: the ack to consume."),
-        "ack_modified": _optional(float, "Set by sensors: a later ack is left where it is."),
+        "ack_modified": _optional(float, "Set by sensors: later acks and files are left alone."),
     }
 )
 _INPUT = dg.In(dg.Nothing)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from starlake_dagster.errors import RunError
+from starlake_dagster.errors import RunError, first_few
 from starlake_dagster.model.files import FileInfo, StoredFile
 from starlake_dagster.model.plan import LoadStep
 from starlake_dagster.orchestration.execution.invocation import Invocation
@@ -104,7 +104,11 @@ class Staging:
         """Move delivered files to the stage area, and delete their acks."""
         storage, target = self._call.storage, self.folders.stage
         for file in delivery.files:
-            storage.move(f"{delivery.folder}/{file.name}", f"{target}/{file.name}")
+            source, staged = f"{delivery.folder}/{file.name}", f"{target}/{file.name}"
+            if storage.is_name_too_long(staged):
+                self._call.warning(f"The name of {source} is too long for {target}. Rename it.")
+                continue
+            storage.move_in_order(source, staged)
             if ack := ack_name(self._step.table, self._default_ack, file.name):
                 storage.delete(f"{delivery.folder}/{ack}")
         if delivery.files:
@@ -126,7 +130,11 @@ class Staging:
                 )
 
     def consume_ack(self) -> None:
-        """Delete the ack that the sensor saw, unless its files are where no load will look."""
+        """Delete the ack that the sensor saw, unless its files are where no load will look.
+
+        Files that were put in the stage area after the ack are first moved out of the load's way.
+        """
+        self._set_aside_files_without_ack()
         call, path = self._call, self._call.config.get("ack_file")
         ack = call.storage.stat(path) if path else None
         if path and ack and ack.modified <= call.config.get("ack_modified", ack.modified):
@@ -141,6 +149,31 @@ class Staging:
             return misplaced_delivery(step.domain, self.folders, self._strategy, list_files)
         except RunError:
             return ""
+
+    def _limit(self, name: str) -> float | None:
+        """Return the time in the run config after which files are left for a later run."""
+        run = self._call.context.run
+        # A run that a person launches again takes what has been delivered since, as advised.
+        is_by_hand = run.parent_run_id and "dagster/retry_number" not in run.tags
+        return None if is_by_hand else self._call.config.get(name)
+
+    def _set_aside_files_without_ack(self) -> None:
+        call, stage, acked_at = self._call, self.folders.stage, self._limit("ack_modified")
+        if acked_at is None or stage not in self.folders.waiting:
+            return
+        # In a bucket, what an earlier attempt staged has the time of that move.
+        if "://" in stage and (call.context.retry_number or "ack_file" not in call.config):
+            return
+        aside = self.folders.waiting[-1]
+        for file in (each for each in self._visible_in(stage) if each.modified > acked_at):
+            if aside == stage or call.storage.stat(f"{aside}/{file.name}"):
+                raise RunError(
+                    f"{file.name} came to {stage} after the ack, and a load takes all that is "
+                    "there. Send the ack again once that delivery is complete.",
+                    retryable=False,
+                    started=False,
+                )
+            call.storage.move_in_order(f"{stage}/{file.name}", f"{aside}/{file.name}")
 
     def _visible_in(self, folder: str) -> list[FileInfo]:
         """Return the table's files in a folder, or warn if only a cloud runner can see it."""
@@ -159,9 +192,13 @@ class Staging:
 
     def _delivery(self, folder: str) -> Delivery:
         files = self._visible_in(folder)
-        until = self._call.config.get("files_until")
-        # A run that is launched again takes what has been delivered since, as its advice says.
-        until = None if self._call.context.run.parent_run_id else until
+        acked_at = self._limit("ack_modified")
+        if late := [f.name for f in files if acked_at is not None and f.modified > acked_at]:
+            self._call.warning(
+                f"Left in {folder} for the next ack, being newer than this one: {first_few(late)}."
+            )
+            files = [file for file in files if file.name not in late]
+        until = self._limit("files_until")
         whole = self._whole(folder, [f for f in files if until is None or f.modified <= until])
         if left := len(files) - len(whole):
             self._call.info(f"Leaving {left} file(s) in {folder}: they may still be being written.")

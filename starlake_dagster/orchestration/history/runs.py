@@ -3,9 +3,11 @@
 import os
 import socket
 import time
+import uuid
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import cache
+from pathlib import Path
 
 import dagster as dg
 
@@ -22,9 +24,16 @@ _START_TIME_SLACK_SECONDS = 30
 @cache
 def _this_host() -> str:
     """Return a name that two processes share only if they can see each other's process ids."""
+    name = socket.gethostname()
+    if name.partition(".")[0] == "localhost":
+        # Every Cloud Run container has this name, so only its kernel can tell it from another.
+        try:
+            name += " " + Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+        except OSError:
+            name += f" {uuid.uuid4()}"
     with suppress(OSError):
-        return f"{socket.gethostname()} {os.stat('/proc/self/ns/pid').st_ino}"
-    return socket.gethostname()
+        return f"{name} {os.stat('/proc/self/ns/pid').st_ino}"
+    return name
 
 
 _runs_with_host: set[str] = set()

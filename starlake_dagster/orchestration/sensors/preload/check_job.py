@@ -4,12 +4,14 @@ With a sentinel it asks the CLI. Without one it is launched only when a schedule
 out, so that there is a failed run to alert on, and to re-execute once the files have come.
 """
 
+import time
 from collections.abc import Sequence
+from contextlib import suppress
 from datetime import datetime
 
 import dagster as dg
 
-from starlake_dagster.errors import suggest
+from starlake_dagster.errors import RunError, suggest
 from starlake_dagster.model.plan import LoadStep, Pipeline
 from starlake_dagster.orchestration import tags
 from starlake_dagster.orchestration.assets.ops import pool_of
@@ -18,7 +20,11 @@ from starlake_dagster.orchestration.execution.invocation import Invocation
 from starlake_dagster.orchestration.execution.staging import Staging
 from starlake_dagster.orchestration.jobs import job_name
 from starlake_dagster.orchestration.location import STORES, Location
-from starlake_dagster.orchestration.sensors.preload.folder_scan import other_days_ack, scan_folders
+from starlake_dagster.orchestration.sensors.preload.folder_scan import (
+    ACKED_AT,
+    other_days_ack,
+    scan_folders,
+)
 from starlake_dagster.orchestration.sensors.preload.sensor import loads_by_domain
 from starlake_dagster.planning.commands import preload_args
 from starlake_dagster.planning.preload.folders import sentinel_file
@@ -135,7 +141,13 @@ def _run_preload(call: Invocation, steps: Sequence[LoadStep]) -> tuple[str, str]
     args = preload_args(
         domain, tables, dag.options, strategy=strategy, ack_file=ack, sentinel=marker
     )
+    seen = None
+    with suppress(RunError):  # A sentinel is often used because Dagster may not read the folders.
+        seen = call.storage.stat(ack) if strategy == "ack" else None
     if is_ready(call.runner, call.command(args), marker, call.storage, call):
+        if strategy == "ack":
+            acked_at = repr(seen.modified if seen else time.time())
+            tag_run(call.context.instance, call.context.run_id, {ACKED_AT: acked_at})
         return None
     if strategy == "ack":
         return f"no ack file {ack}", other_days_ack(folders, call.storage, date, zone)

@@ -12,7 +12,11 @@ from starlake_dagster.orchestration.history.events import AttemptOutcome
 from starlake_dagster.orchestration.history.runs import describe_silence
 from starlake_dagster.orchestration.jobs import job_name, partition_keys, requests_for
 from starlake_dagster.orchestration.sensors.cursors import DomainState
-from starlake_dagster.orchestration.sensors.preload.folder_scan import FolderScan, scan_folders
+from starlake_dagster.orchestration.sensors.preload.folder_scan import (
+    ACKED_AT,
+    FolderScan,
+    scan_folders,
+)
 from starlake_dagster.orchestration.sensors.tick import SensorTick, UnfinishedStep
 from starlake_dagster.planning.outcomes.decision import Skip
 from starlake_dagster.planning.preload.folders import folders_of
@@ -180,15 +184,26 @@ class DomainTick:
 
     def _config_now(self, keys: Mapping[Key, Any], run: dg.DagsterRun) -> dict[Key, dict[str, Any]]:
         """Return the run config under which these loads take only files that are whole by now."""
+        under_ack = self._options.pre_load_strategy == "ack"
         if self._options.pre_load_not_ready_sentinel_path:
-            return {key: {} for key in keys}
+            return {key: self._ack_of(run, key) if under_ack else {} for key in keys}
         interval = self._interval_of(run)
         scan = self._scan(interval.end if interval else self._tick.now)
         for step in self._steps:
             if step.key in keys and step.key in scan.ready_fingerprints and not self._cron:
                 self._state.launched[step.table.cli_name] = scan.ready_fingerprints[step.key]
-        nothing_new = {} if self._options.pre_load_strategy == "ack" else {"files_until": 0.0}
-        return {key: scan.run_config.get(key, nothing_new) for key in keys}
+        return {
+            key: scan.run_config.get(key)
+            or (self._ack_of(run, key) if under_ack else {"files_until": 0.0})
+            for key in keys
+        }
+
+    def _ack_of(self, run: dg.DagsterRun, key: Key) -> dict[str, Any]:
+        """Return the run config that limits a load to the files which a run's ack covered."""
+        ops: Any = run.run_config.get("ops", {})
+        config = ops.get(self._tick.location.op_name(key), {}).get("config", {})
+        acked_at = config.get("ack_modified") or run.tags.get(ACKED_AT)
+        return {"ack_modified": float(acked_at)} if acked_at else {"files_until": 0.0}
 
     def _check_runs(self, run_tags: dict[str, str], **filters: Any) -> list[dg.DagsterRun]:
         wanted = dg.RunsFilter(job_name=f"{self._job}_check", tags=run_tags, **filters)

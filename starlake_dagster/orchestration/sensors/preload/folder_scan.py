@@ -20,6 +20,8 @@ from starlake_dagster.planning.preload.waiting import fingerprint, settled_files
 from starlake_dagster.storage import Storage
 
 _FILES_PROBED = 100
+# The tag of a check run that says when its ack came, in seconds since 1970.
+ACKED_AT = "starlake/acked_at"
 
 
 @dataclass

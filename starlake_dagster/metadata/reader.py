@@ -101,8 +101,9 @@ class ProjectReader:
     def secrets(self) -> Secrets:
         """The values to mask, given what has been read so far."""
         found = Secrets().including(self.environ).including(self.renderer.variables)
-        options = (connection.options for connection in self.application.connections.values())
-        for variables in (*options, *self._settings.env_files.values()):
+        for connection in self.application.connections.values():
+            found = found.including_connection(connection.options)
+        for variables in self._settings.env_files.values():
             found = found.including(variables)
         return found
 

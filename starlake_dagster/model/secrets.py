@@ -37,14 +37,20 @@ _ESCAPES: tuple[Callable[[str], str], ...] = (
     lambda text: quote(text, safe="", errors="replace"),
     lambda text: quote_plus(text, errors="replace"),
 )
+# Keys of tables, which hold dates and column names.
+_DATA_KEY = re.compile(
+    r"(?i)(^|_)(partition|primary|foreign|unique|sort|merge|join|business|surrogate|date|asset)_key$"
+)
+_PASSWORD_OPTION = re.compile(r"(?i)(password|passphrase|pwd)$")
 _WITHOUT_QUOTING = str.maketrans("", "", "\\'\"")
-# Masking shorter values would garble ordinary words and numbers.
+# Masking shorter values would garble ordinary words and numbers, so it is done only for the
+# password of a connection, and only where it stands as a word.
 _SHORTEST = 6
 
 
 def is_secret_name(name: str) -> bool:
     """Return whether a variable or an option of this name is likely to hold a secret."""
-    return _SECRET_NAME.search(name) is not None
+    return _SECRET_NAME.search(_DATA_KEY.sub("", name)) is not None
 
 
 def passwords_in(text: str) -> Iterator[str]:
@@ -63,10 +69,11 @@ def passwords_in(text: str) -> Iterator[str]:
 class Secrets:
     """A set of values to mask. Each is also recognised in its quoted and escaped forms."""
 
-    def __init__(self, values: Iterable[str] = ()) -> None:
+    def __init__(self, values: Iterable[str] = (), passwords: Iterable[str] = ()) -> None:
         # Logs are masked line by line, so each line of a key file counts on its own.
         lines = {line.strip() for value in values for line in value.splitlines()}
         self._values = {line for line in lines if len(line) >= _SHORTEST}
+        self._short_passwords = {each for each in passwords if 0 < len(each.strip()) < _SHORTEST}
 
     def including(self, variables: Mapping[str, str]) -> "Secrets":
         """Return these secrets, the variables with secret names and the passwords in the others."""
@@ -77,13 +84,19 @@ class Secrets:
                 found.append(value)
             if "@" in value or "=" in value:
                 found += passwords_in(value)
-        return Secrets(found)
+        return Secrets(found, self._short_passwords)
+
+    def including_connection(self, options: Mapping[str, str]) -> "Secrets":
+        """Like `including`, and the connection's password is masked however short it is."""
+        passwords = [value for name, value in options.items() if _PASSWORD_OPTION.search(name)]
+        passwords += (each for value in options.values() for each in passwords_in(value))
+        return Secrets(self.including(options)._values, (*self._short_passwords, *passwords))
 
     def mask(self, text: str) -> str:
         """Return the text with `***` in place of each secret."""
         for spelling in self._spellings:
             text = text.replace(spelling, MASK)
-        return text
+        return self._short_words.sub(MASK, text) if self._short_passwords else text
 
     def mask_problems(self, problems: Iterable[Problem]) -> tuple[Problem, ...]:
         """Return the problems with their texts masked."""
@@ -93,11 +106,18 @@ class Secrets:
 
     def found_in(self, text: str) -> bool:
         """Return whether the text holds a secret, however many times it has been quoted."""
-        if any(spelling in text for spelling in self._spellings):
+        if text in self._short_passwords or any(each in text for each in self._spellings):
             return True
         bare_text = text.translate(_WITHOUT_QUOTING)
         bare_values = (value.translate(_WITHOUT_QUOTING) for value in self._spellings)
         return any(len(value) >= _SHORTEST - 1 and value in bare_text for value in bare_values)
+
+    @cached_property
+    def _short_words(self) -> re.Pattern[str]:
+        passwords = self._short_passwords
+        spellings = passwords | {escape(each) for each in passwords for escape in _ESCAPES}
+        choices = "|".join(map(re.escape, sorted(spellings, key=len, reverse=True)))
+        return re.compile(rf"(?<!\w)(?:{choices})(?!\w)")
 
     @cached_property
     def _spellings(self) -> list[str]:

@@ -113,7 +113,7 @@ class WarehouseInspector:
             stands_in=True,
         )
         for options in self._overrides.values():
-            job.secrets = job.secrets.including(options)
+            job.secrets = job.secrets.including_connection(options)
         with commands.reported_errors(job):
             try:
                 yield job

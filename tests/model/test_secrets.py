@@ -23,7 +23,8 @@ def test_webhooks_and_salts_are_secrets(name):
 
 
 @pytest.mark.parametrize(
-    "name", ["basalt", "passenger", "bypass", "pass_rate", "OLDPWD", "user_passes"]
+    "name",
+    ["basalt", "passenger", "bypass", "pass_rate", "OLDPWD", "user_passes", "sl_partition_key"],
 )
 def test_ordinary_names_are_not(name):
     assert not is_secret_name(name)
@@ -77,3 +78,12 @@ def test_password_of_an_env_files_url_reaches_no_problem(project):
     project.application(archive="{{DATABASE_URL}}")
     with pytest.raises(ProjectError, match=r"app:\*\*\*@db"):
         load_plan(project.root)
+
+
+@pytest.mark.parametrize(
+    "options", [{"password": "ab1"}, {"url": "jdbc:postgresql://db/x?password=ab1"}]
+)
+def test_short_password_of_a_connection_is_masked_where_it_is_a_word(project, options):
+    project.application(connections={"db": {"type": "jdbc", "options": options}})
+    secrets = load_plan(project.root).project.secrets.including({"sl_partition_key": "2026-06-01"})
+    assert secrets.mask("'ab1' in lab1 on 2026-06-01") == "'***' in lab1 on 2026-06-01"

@@ -141,7 +141,7 @@ def test_missing_driver_names_its_extra(tmp_path, monkeypatch):
     snowflake = {"type": "jdbc", "options": {"url": "jdbc:snowflake://127.0.0.1:9"}}
     project = checked_project(tmp_path, snowflake, "is_positive('amount')")
     ((passed, detail),) = checks_in(deploy(project, ScriptedCli()).materialize("kpi.sales"))
-    assert (passed, "dagster-starlake[snowflake]" in detail) == (False, True)
+    assert (passed, "Install the snowflake extra" in detail) == (False, True)
 
 
 @pytest.mark.slow

@@ -14,6 +14,7 @@ from starlake_dagster.errors import Problem, ProjectError, refusal, suggest
 from starlake_dagster.metadata.cache import Cache
 from starlake_dagster.metadata.reader import ProjectReader
 from starlake_dagster.model.application import Connection
+from starlake_dagster.model.branches import chosen_branch, schema_in
 from starlake_dagster.model.command import Log
 from starlake_dagster.model.loads import Domain, Table
 from starlake_dagster.model.secrets import Secrets
@@ -71,8 +72,10 @@ class Target:
 
     `declared_in` is its file in the project, and `writer` the name of the step in the journal.
     Without a `database_file`, the table is in the PostgreSQL database of its connection.
+    `schema` is where the table is written, which differs from its `domain` in a data branch.
     """
 
+    domain: str
     schema: str
     table: str
     database_file: Path | None
@@ -123,6 +126,7 @@ class Job:
         self.reader = ProjectReader(root, environ=environ, options=arguments.options)
         self.application = self.reader.application
         self.storage = storage
+        self.branch = chosen_branch(environ)
         self.full_refresh = environ.get(FULL_REFRESH_VARIABLE) == "1"
         self._stands_in = stands_in
         self._log = log
@@ -137,6 +141,14 @@ class Job:
 
     def warning(self, msg: str, /) -> None:
         self._log.warning(self.secrets.mask(msg))
+
+    def schema_for(self, domain: str) -> str:
+        """Return the schema in which this job writes a domain's tables."""
+        return schema_in(self.branch, domain)
+
+    def owns_files(self, target: Target) -> bool:
+        """Tell whether a load may move its files. If not, it reads them where they lie."""
+        return self.branch is None
 
     def place(self, written: str) -> str:
         """Return a file or a folder of the project as an absolute path, or as a bucket's URI."""
@@ -175,6 +187,7 @@ class Job:
         name = self.application.load_connection_name(table.metadata.sink.connection_ref)
         return Target(
             domain.final_name,
+            self.schema_for(domain.final_name),
             table.final_name,
             *self._destination(name, table.file),
             table.file,
@@ -190,10 +203,9 @@ class Job:
         if sink_file != file or (file is None and len(urls) > 1):
             cause = "reads one database and writes another, which this runner cannot do"
             raise ProjectError(Problem(task.file, cause, "Run it with the Starlake CLI."))
+        names = (task.domain, self.schema_for(task.domain), task.table)
         writer = f"transform:{task.identity}"
-        return Target(
-            task.domain, task.table, file, connection, task.file, task.expectations, writer
-        )
+        return Target(*names, file, connection, task.file, task.expectations, writer)
 
     def has_writer(self, writer: str) -> bool:
         """Tell whether a step that the journal names is still in the project."""

@@ -44,12 +44,18 @@ def unit_tests(
     plan = read_plan(root, env)
     tests = select_tests(find_tests(plan), names)
     if since is not None:
-        from starlake_dagster.planning.changes import changed_assets
+        from starlake_dagster.planning.changes import changed_assets, is_folder_edited
 
         with earlier_plan(plan, since, env) as before:
             keys = {change.key for change in changed_assets(before, plan)}
-        # A test whose step is gone is kept, since the change may be what broke it.
-        tests = [test for test in tests if test.step is None or test.step.key in keys]
+            # A test whose step is gone is kept, since the change may be what broke it.
+            tests = [
+                test
+                for test in tests
+                if test.step is None
+                or test.step.key in keys
+                or is_folder_edited(before, plan, test.folder)
+            ]
     runner = UnitTestRunner(plan, parse_option_string(options) if options else {})
     results = list(with_progress(runner.run_all(tests), len(tests), "Running tests"))
     explanations = [plan.project.secrets.mask(explanation(result)) for result in results]

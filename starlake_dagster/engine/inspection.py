@@ -49,7 +49,9 @@ def evaluate(
 
             name = quoted_table_name(target.schema, target.table, target.dialect)
         try:
-            query = expectation_query(call, name, job.reader.renderer, target.declared_in)
+            query = expectation_query(
+                call, name, job.reader.renderer, target.declared_in, target.dialect
+            )
             passed, detail = verdict(_first_rows(job, target, warehouse, query))
         except (ProjectError, QueryError) as error:
             passed, detail = False, str(error)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -15,6 +16,9 @@ if TYPE_CHECKING:
 _VARIABLE = re.compile(r"\$\{\s*([\w.-]+)\s*\}|\{\{\s*([\w.-]+)\s*\}\}")
 _OPENING = re.compile(r"\{(?=[{%#])|\r")
 _PLAIN = re.compile(r"\{\{\s*(?!(?i:true|false|none|self|not)\b)([A-Za-z_]\w*)\s*\}\}")
+_COMMENT = re.compile(r"\{#.*?#\}", re.DOTALL)
+_TAG = re.compile(r"\{\{.*?\}\}|\{%.*?%\}|\$\{[^{}]*\}", re.DOTALL)
+_INCLUDED = re.compile(r"""\{%[-+]?\s*(?:include|import|from|extends)\s+["']([^"'/][^"']*)""")
 
 
 def substitute(text: str, look_up: Callable[[str], object], file: str) -> str:
@@ -95,6 +99,27 @@ class Renderer:
     def macro_source(self, name: str) -> str | None:
         """Return the text of the project's macro of this name, or None if there is none."""
         return self._engine.macro_sources.get(name) if self._macro_files else None
+
+    def template_code(self, text: str) -> str:
+        """Return a text that has Jinja logic, with the macros, files and variables that it names.
+
+        A run may take other branches than those rendered now, so only this shows every edit. For
+        a text that merely names variables, the result is empty.
+        """
+        text = _COMMENT.sub("", text)
+        if "{%" not in text and text.count("{{") == len(_PLAIN.findall(text)):
+            return ""
+        templates, seen, values = [text], set[str](), []
+        for template in templates:  # Grows as macros and files are found.
+            words = set(re.findall(r"\w+", " ".join(_TAG.findall(template)))) - seen
+            files = set(_INCLUDED.findall(template)) - seen
+            seen |= words | files
+            values += (f"{w}={self.variables[w]}" for w in sorted(words) if w in self.variables)
+            templates += filter(None, map(self.macro_source, sorted(words)))
+            for path in (self._folder / name for name in sorted(files) if ".." not in name):
+                with suppress(OSError):
+                    templates.append(path.read_text("utf-8", errors="replace"))
+        return "\n".join((*templates, *values))
 
     def macro_problems(self) -> list[Problem]:
         """Return the faults of the macro files."""

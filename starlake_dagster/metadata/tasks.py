@@ -54,6 +54,8 @@ class TaskFolder:
         self._folder = self._domain = path.rpartition("/")[2]
         self._files = set(list_folder(path)[1])
         self._default: dict[str, Any] = {}
+        # The folder's `_config.sl.yml`, as it is stored.
+        self._config = ""
         self._inline: dict[str, _TaskEntry] = {}
         self.problems: tuple[Problem, ...] = ()
         if CONFIG in self._files:
@@ -98,6 +100,10 @@ class TaskFolder:
                     known[key] = data[key]
             known |= self._output(known)
             data |= known | self._body(data, body, known["file"]) | {"problems": problems}
+            texts = [] if data.get("python") else [data["source"]]
+            texts += (each for each in (entry.document.stored, self._config) if "sql" in each)
+            code = (self._sql_renderer.template_code(t) for t in texts if isinstance(t, str))
+            data["template_code"] = "".join(code)
             return validated(Task, data, entry.document, entry.place)
         except ProjectError as error:
             return Task.model_validate(known | {"problems": problems + error.problems})
@@ -113,6 +119,7 @@ class TaskFolder:
 
     def _read_config(self) -> None:
         document, for_sql = self._open(CONFIG)
+        self._config = document.stored
         data, sql_data = document.mapping("transform"), for_sql.mapping("transform")
         self._domain = data["name"] if isinstance(data.get("name"), str) else self._folder
         self._domain = self._domain or self._folder

@@ -45,6 +45,9 @@ class Templates(Protocol):
     def macro_source(self, name: str) -> str | None:
         """Return the text of the project's macro of this name, or None if there is none."""
 
+    def template_code(self, text: str) -> str:
+        """Return a text that has Jinja logic, with all that it draws on, or else nothing."""
+
 
 @dataclass(frozen=True)
 class Project:

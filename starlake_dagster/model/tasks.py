@@ -20,7 +20,9 @@ class Task(Section):
     unused_keys = frozenset(
         {"acl", "rls", "partition", "dataset_triggering_strategy", "taskTimeoutMs"}
     )
-    internal_fields = frozenset({"file", "body_file", "source", "uses_macros", "problems"})
+    internal_fields = frozenset(
+        {"file", "body_file", "source", "template_code", "uses_macros", "problems"}
+    )
 
     name: str
     domain: str
@@ -48,6 +50,8 @@ class Task(Section):
     file: str = ""
     body_file: str | None = None
     source: str = ""
+    # The Jinja behind its SQL, of which a run may take another branch than `sql` shows.
+    template_code: str = Field("", repr=False)
     uses_macros: bool = False
     problems: tuple[Problem, ...] = ()
 

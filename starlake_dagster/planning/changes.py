@@ -13,12 +13,12 @@ from starlake_dagster.metadata.files import CONFIG, read_text
 from starlake_dagster.metadata.reader import ProjectReader
 from starlake_dagster.metadata.revisions import copy_revision
 from starlake_dagster.model.plan import Key, LoadStep, Plan, Step, dotted
-from starlake_dagster.model.writing import Attribute
+from starlake_dagster.planning.code_versions import declared_types, settings_in_force
 from starlake_dagster.planning.planner import plan_project
 from starlake_dagster.planning.validation.columns import ProjectColumns
 from starlake_dagster.sql.expectations import expectation_query
 
-_NOT_SETTINGS = {"file", "problems", "body_file", "source", "sql", "uses_macros"}
+_NOT_SETTINGS = {"file", "problems", "body_file", "source", "sql", "uses_macros", "template_code"}
 
 
 class Change(NamedTuple):
@@ -82,6 +82,16 @@ def changed_assets(before: Plan, after: Plan) -> list[Change]:
     return changes
 
 
+def is_folder_edited(before: Plan, after: Plan, folder: str) -> bool:
+    """Tell whether a folder, given from the project's root, has other files than it had."""
+
+    def contents(plan: Plan) -> dict[str, bytes]:
+        files = filter(Path.is_file, (plan.project.root / folder).glob("*"))
+        return {file.name: file.read_bytes().replace(b"\r\n", b"\n") for file in files}
+
+    return contents(before) != contents(after)
+
+
 def column_changes(before: Plan, after: Plan, keys: Sequence[Key]) -> dict[Key, ColumnChanges]:
     """Return the columns that each asset has lost or that have another type, where that is sure."""
     old_columns, new_columns = ProjectColumns(before), ProjectColumns(after)
@@ -119,6 +129,8 @@ def _own_reasons(before: Plan, after: Plan, step: Step) -> Iterator[str]:
         yield "the definition of one of its column types changed"
     if "environment" in differs:
         yield "its connection or the variables of its dag file changed"
+    if "application" in differs and differs.isdisjoint(("settings", "environment")):
+        yield "a setting of the application changed"
     if old.upstream != step.upstream and differs <= {"source"}:
         yield "the assets that it reads changed"
 
@@ -133,17 +145,21 @@ def _meaning(plan: Plan, step: Step, real_root: Path) -> dict[str, str]:
     else:
         task = step.task
         parts["source"] = task.source
-        parts["sql"] = task.source if task.python else [task.presql, task.sql, task.postsql]
+        scripts = [task.presql, task.sql, task.postsql, task.template_code]
+        parts["sql"] = task.source if task.python else scripts
         parts["settings"] = task.model_dump(exclude=_NOT_SETTINGS | {"presql", "postsql"})
     queries = []
     for expectation in step.expectations:
+        queries.append(project.templates.template_code("{{ " + expectation.expect + " }}"))
         with suppress(ProjectError):
             queries.append(expectation_query(expectation.expect, "", project.templates, ""))
     connection = project.application.connections.get(step.connection)
-    types = (project.types.get(name) for name in _type_names(step.attributes))
+    # The Starlake CLI has many more settings than we know, and any of them may change a table.
+    others = project.application.model_extra
     parts |= {
         "expectations": queries,
-        "types": [each and each.model_dump() for each in types],
+        "types": declared_types(project, step),
+        "application": [settings_in_force(project, step), others],
         "environment": [connection and connection.model_dump(), step.dag.options.sl_env_var],
     }
     # The earlier plan was read from a temporary folder, which is no change.
@@ -152,12 +168,6 @@ def _meaning(plan: Plan, step: Step, real_root: Path) -> dict[str, str]:
         name: json.dumps(part, sort_keys=True, default=str).replace(read_from, real)
         for name, part in parts.items()
     }
-
-
-def _type_names(attributes: Sequence[Attribute]) -> Iterator[str]:
-    for attribute in attributes:
-        yield attribute.type
-        yield from _type_names(attribute.attributes)
 
 
 def _rendering_cause(before: Plan, after: Plan, source: str) -> str:

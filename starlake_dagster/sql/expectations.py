@@ -5,12 +5,14 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import cache
 
 from starlake_dagster.errors import Problem, ProjectError
 from starlake_dagster.model.project import Templates
 
 _CATEGORY = re.compile(r"^\s*(?:\w+\.)+(?=\w+\s*\()")
-_THIS = re.compile(r"\bsl_this\b", re.IGNORECASE)
+# The dialects in which a backslash escapes a quote. In all but Snowflake's, "..." is text too.
+_BACKSLASHES = ("bigquery", "spark", "databricks", "mysql", "snowflake")
 _KEY_CHECK = re.compile(r"sl_(primary|foreign)_key\((\".*\")\)", re.DOTALL)
 _CALL = re.compile(r"\s*(\w+)\s*\((.*)\)\s*", re.DOTALL)
 _PLAIN_ARGUMENTS = re.compile(
@@ -32,7 +34,9 @@ _RESERVED = {
 }
 
 
-def expectation_query(expect: str, table: str, templates: Templates, file: str) -> str:
+def expectation_query(
+    expect: str, table: str, templates: Templates, file: str, dialect: str = ""
+) -> str:
     """Return the query of a call such as `is_unique('id')`, with `sl_this` replaced by `table`.
 
     `table` is a SQL name, already quoted. An unknown macro is a ProjectError that names `file`.
@@ -48,7 +52,25 @@ def expectation_query(expect: str, table: str, templates: Templates, file: str) 
     if not query:
         cause = f"the expectation {expect} gives no query"
         raise ProjectError(Problem(file, cause, "Call a macro of metadata/expectations."))
-    return _THIS.sub(lambda _: table, query)
+    return with_table_name(query, table, dialect)
+
+
+def with_table_name(sql: str, table: str, dialect: str) -> str:
+    """Replace the name `sl_this` by `table`, and leave it alone in strings and comments."""
+    return _this_or_text(dialect).sub(lambda found: table if found["this"] else found[0], sql)
+
+
+@cache
+def _this_or_text(dialect: str) -> re.Pattern[str]:
+    names = r"\bsl_this\b|`sl_this`" + ("" if dialect in _BACKSLASHES[:-1] else '|"sl_this"')
+    escaped = r"'(?:\\.|[^'\\])*'"
+    texts = [r"--[^\n]*", r"/\*.*?\*/", r"`[^`]*`", r"(?P<tag>\$\w*\$).*?(?P=tag)"]
+    if dialect in _BACKSLASHES:
+        texts += ["'{3}.*?'{3}", '"{3}.*?"{3}'] if dialect == "bigquery" else []
+        texts += [escaped, escaped.replace("'", '"')]
+    else:
+        texts += [rf"\bE{escaped}", "'[^']*'", '"[^"]*"']
+    return re.compile("|".join([f"(?P<this>{names})", *texts]), re.IGNORECASE | re.DOTALL)
 
 
 def may_read_other_tables(expect: str, templates: Templates) -> bool:

@@ -26,6 +26,7 @@ from starlake_dagster.planning.triggers.intervals import BEGINNING, Interval, in
 from starlake_dagster.planning.validation.columns import ProjectColumns
 from starlake_dagster.runners.in_process import InProcessRunner
 from starlake_dagster.sql.column_types import UnknownType, column_type
+from starlake_dagster.sql.expectations import with_table_name
 from starlake_dagster.sql.quoting import literal, qualified
 from starlake_dagster.unit_testing.cases import FilesOfTest, UnitTest, files_of
 from starlake_dagster.unit_testing.database import (
@@ -188,7 +189,7 @@ class UnitTestRunner:
             text = self._project.templates.render(text, query_file, self._options).rstrip("; \n")
             lists_columns = not _QUERY.match(text)
             query = f"SELECT {text}\nFROM {table}" if lists_columns else text
-            query = re.sub(r"(?i)\bsl_this\b", lambda _: table, query)
+            query = with_table_name(query, table, "duckdb")
         with _blamed_on(query_file or file):
             return compare(connection, query, expected, may_have_more=lists_columns)
 

@@ -7,6 +7,8 @@ import dagster as dg
 import pytest
 
 from starlake_dagster import build_definitions
+from starlake_dagster.planning.code_versions import code_version
+from starlake_dagster.planning.planner import load_plan
 from tests.cli.running import run
 from tests.projects import copy_example
 
@@ -119,3 +121,40 @@ def test_only_the_tests_of_changed_assets_are_run(example):
     result = run("test", "--root", example, "--since", "HEAD")
     assert result.stdout.startswith("failed  mart.model_revenue.")
     assert (result.exit_code, result.stdout.splitlines()[-1]) == (1, "1 test: 0 passed, 1 failed.")
+
+
+def test_edited_test_is_run(example):
+    expected = next((example / "metadata/tests/transform/mart").rglob("_expected.*"))
+    expected.write_text(expected.read_text().replace("1", "7"))
+    result = run("test", "--root", example, "--since", "HEAD")
+    assert (result.exit_code, result.stdout.splitlines()[-1]) == (1, "1 test: 0 passed, 1 failed.")
+
+
+@pytest.mark.parametrize(
+    ("file", "old", "new"),
+    [
+        ("transform/a/x.sql", "111", "112"),
+        ("transform/a/x.sl.yml", "222", "223"),
+        ("macros/m.j2", "333", "334"),
+        ("part.sql", "444", "445"),
+        ("env.sl.yml", "555", "556"),
+        ("application.sl.yml", "UTC", "Asia/Tokyo"),
+    ],
+)
+def test_edit_that_only_a_run_would_see_is_a_change_and_a_new_code_version(project, file, old, new):
+    def version():
+        plan = load_plan(project.root)
+        return code_version(plan.project, plan.steps["a", "x"])
+
+    in_run = "{{% if sl_start_date is defined %}}{}{{% endif %}}".format
+    project.application(timezone="UTC"), project.yaml("env", env={"n": "555"})
+    macros = "{% macro outer() %}{{ inner() }}{% endmacro %}{% macro inner() %}333{% endmacro %}"
+    project.write("metadata/macros/m.j2", macros), project.write("metadata/part.sql", "444")
+    sql = "SELECT 1" + in_run("+ 111 + {{ outer() }} + {% include 'part.sql' %} + {{ n }}")
+    project.task("a.x", sql, presql=["SELECT 1" + in_run("+ 222")])
+    commit(project.root)
+    before = version()
+    edit(project.root, "transform/a/x.sql", "SELECT", "{# A remark #}SELECT")
+    assert (changes(project.root), version()) == ({}, before)
+    edit(project.root, file, old, new)
+    assert (list(changes(project.root)), version() != before) == (["a/x"], True)

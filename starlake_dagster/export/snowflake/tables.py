@@ -119,7 +119,9 @@ class TargetTable:
         """Return an expectation's query as a table with the column `sl_value`."""
         # Named only after translation, since each dialect quotes in its own way.
         this, step = "sl_this_schema.sl_this_table", self._step
-        query = expectation_query(expect, this, self._project.templates, step.files[-1])
+        query = expectation_query(
+            expect, this, self._project.templates, step.files[-1], step.dialect
+        )
         found = self._sql.statements(query, step.dialect)
         if len(found) != 1:
             raise CannotExport(f"the expectation {expect} is not one query", "Correct its macro.")

@@ -1,6 +1,5 @@
 """How each step and external table looks in Dagster."""
 
-import hashlib
 import re
 from collections.abc import Sequence
 from datetime import datetime, time
@@ -15,6 +14,7 @@ from starlake_dagster.model.secrets import Secrets
 from starlake_dagster.model.writing import Attribute
 from starlake_dagster.orchestration.compat import freshness_arguments
 from starlake_dagster.orchestration.markdown import code_block
+from starlake_dagster.planning.code_versions import code_version
 from starlake_dagster.planning.naming import identifier
 from starlake_dagster.planning.triggers.schedules import cycle_cron
 
@@ -50,7 +50,7 @@ def step_spec(plan: Plan, step: Step) -> dg.AssetSpec:
         kinds=set(filter(None, kinds)),
         tags=label_tags(step.tags),
         metadata=metadata,
-        code_version=_code_version(step),
+        code_version=code_version(plan.project, step),
         partitions_def=_partitions(step),
         skippable=True,
         **freshness_arguments(step.freshness),
@@ -129,27 +129,6 @@ def _source_links(root: Path, files: Sequence[str]) -> dg.CodeReferencesMetadata
     return dg.CodeReferencesMetadataValue(
         code_references=[dg.LocalFileCodeReference(file_path=path) for path in paths]
     )
-
-
-_NOT_CODE: Any = {"comment": True, "tags": True}
-_LOAD_CODE: Any = {"attributes", "metadata", "presql", "postsql", "filter"}
-_NOT_LOAD_CODE: Any = {
-    "attributes": {"__all__": _NOT_CODE},
-    "metadata": {"directory", "schedule", "dag_ref", "freshness", "ack"},
-}
-_TASK_CODE: Any = {"sql", "presql", "postsql", "write_strategy", "parse_sql", "sink"}
-
-
-def _code_version(step: Step) -> str:
-    """Hash what decides the table's rows, and not its comments or its schedule."""
-    if isinstance(step, LoadStep):
-        code = step.table.model_dump_json(
-            include=_LOAD_CODE, exclude=_NOT_LOAD_CODE, exclude_defaults=True
-        )
-    else:
-        code = step.task.model_dump_json(include=_TASK_CODE, exclude_defaults=True)
-        code += step.task.source if step.task.python else ""
-    return hashlib.sha256(code.encode()).hexdigest()[:12]
 
 
 def _partitions(step: Step) -> dg.TimeWindowPartitionsDefinition | None:

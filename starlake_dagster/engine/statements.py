@@ -3,57 +3,33 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from difflib import get_close_matches
 from typing import TYPE_CHECKING
 
+from starlake_dagster.engine.branches import claim_schema
 from starlake_dagster.engine.job import Job, Target
+from starlake_dagster.errors import Problem, ProjectError
+from starlake_dagster.sql.scripts import ScriptStatement, split_statements
 from starlake_dagster.warehouse.interface import QueryError, Warehouse
 
 if TYPE_CHECKING:
-    from starlake_dagster.engine.dialects.local_names import LocalNames
+    from starlake_dagster.engine.table_names import TableNames
 
 # Each step is one transaction of ours, in which these either fail or break it up.
 _TRANSACTION_WORDS = ("BEGIN", "START", "COMMIT", "END", "CHECKPOINT", "VACUUM")
+# A branch's tables are readable by their owner alone, and none of these changes a row.
+_SKIPPED_IN_A_BRANCH = ("GRANT", "REVOKE", "COMMENT", "ANALYZE")
+_SETS_UP_A_CONNECTION = re.compile(
+    r"(?:SET|RESET|USE|LOAD|INSTALL|ATTACH|PRAGMA)\b"
+    r"|CREATE\s+(?:OR\s+REPLACE\s+)?(?:TEMP\w*\s+)?SECRET\b",
+    re.IGNORECASE,
+)
+# A branch creates its own schemas as it needs them.
+_CREATES_A_SCHEMA = re.compile(r"CREATE\s+SCHEMA\s+(?:IF\s+NOT\s+EXISTS\s+)?\S+$", re.IGNORECASE)
 # Bounds on the search for a line that a template has changed.
 _LINES_COMPARED, _CHARACTERS_COMPARED = 500, 200
 _QUOTED_NAME = re.compile(r"""["']([^"']+)["']|with name (\S+)""")
-
-
-@dataclass(frozen=True)
-class ScriptStatement:
-    """One statement of a script. `keyword` is its first word or sign, in upper case."""
-
-    sql: str
-    keyword: str
-    # As it stands in the script, before any translation.
-    written: str
-    # The number of lines of the script that come before it.
-    lines_before: int = 0
-
-
-def split_statements(script: str, dialect: str) -> list[ScriptStatement]:
-    """Cut SQL at its semicolons, and leave out the pieces that are only comments."""
-    # Importing sqlglot is slow, and most loads have no SQL of their own.
-    from sqlglot import TokenType, tokenize
-    from sqlglot.errors import TokenError
-
-    try:
-        tokens = tokenize(script, dialect)
-    except TokenError:
-        # The database's own message says best which quote or comment is left open.
-        return [ScriptStatement(script, "SELECT", script)]
-    statements, start, keyword = [], None, ""
-    for token in [*tokens, None]:
-        if token and token.token_type != TokenType.SEMICOLON:
-            start = token.start if start is None else start
-            if keyword in ("", "FORCE"):
-                keyword = token.text.upper().strip().partition(" ")[0]
-        elif start is not None:
-            text = script[start : token.start if token else None].rstrip()
-            statements.append(ScriptStatement(text, keyword, text, script.count("\n", 0, start)))
-            start, keyword = None, ""
-    return statements
 
 
 class ProjectSql:
@@ -68,24 +44,40 @@ class ProjectSql:
         self._files = files
 
     def prepare_connection(self) -> None:
-        """Run the connection's `preActions`, unless they were written for another database."""
-        connection = self._target.connection
-        if connection and connection.engine == self._warehouse.dialect:
-            if actions := connection.options.get("preActions"):
-                for statement in split_statements(actions, self._warehouse.dialect):
-                    self._execute(statement)
+        """Run the connection's `preActions`. In a data branch, also create the step's schemas."""
+        self.set_up_session()
+        if self._job.branch:
+            for schema in (self._job.schema_for("audit"), self._target.schema):
+                claim_schema(self._warehouse, schema)
+            self.run(each.sql for each in self._pre_actions() if not _sets_up_connection(each))
+
+    def set_up_session(self, *, settings_only: bool = False) -> None:
+        """Run the `preActions`, or only their settings, as is always done in a data branch."""
+        for statement in self._pre_actions():
+            if not (settings_only or self._job.branch) or _sets_up_connection(statement):
+                self._execute(statement)
 
     def run(self, scripts: Iterable[str]) -> None:
+        """Run each statement of each script."""
         for script in scripts:
-            for statement in self._split(script):
-                self._execute(self._resolved(statement))
+            for statement in self.split(script):
+                self.run_statement(statement)
 
     def run_up_to_query(self, script: str) -> ScriptStatement:
         """Run all statements but the last, and return that one, ready for the database."""
-        *before, last = self._split(script) or [ScriptStatement("", "", "")]
+        *before, last = self.split(script) or [ScriptStatement("", "", "")]
         for statement in before:
-            self._execute(self._resolved(statement))
-        return self._resolved(last)
+            self.run_statement(statement)
+        return self.resolved(last)
+
+    def run_statement(self, statement: ScriptStatement) -> None:
+        """Run one of the statements that `split` gave."""
+        if self._job.branch and statement.keyword in _SKIPPED_IN_A_BRANCH:
+            self._job.info(f"{statement.keyword} is skipped in a data branch.")
+        elif statement.keyword in (*_TRANSACTION_WORDS, "INSTALL"):
+            self._execute(statement)
+        elif not (self._job.branch and _CREATES_A_SCHEMA.match(statement.sql)):
+            self._execute(self.resolved(statement))
 
     @contextmanager
     def locating_errors(self, statement: ScriptStatement) -> Iterator[None]:
@@ -97,10 +89,11 @@ class ProjectSql:
                 error.args = (f"{self._place_of(error, statement)}: {error}",)
             raise
 
-    def _split(self, script: str) -> list[ScriptStatement]:
+    def split(self, script: str) -> list[ScriptStatement]:
+        """Cut a script into statements, in the dialect of the database that will run them."""
         dialect = self._target.dialect
         if dialect == self._warehouse.dialect:
-            return split_statements(script, dialect)
+            return _split(script, dialect)
         from starlake_dagster.engine.dialects.translation import to_duckdb
 
         texts = to_duckdb(
@@ -110,8 +103,8 @@ class ProjectSql:
             log=self._job,
             columns_of=self._names().columns_of,
         )
-        translated = [each for text in texts for each in split_statements(text, "duckdb")]
-        originals = split_statements(script, dialect)
+        translated = [each for text in texts for each in _split(text, "duckdb")]
+        originals = _split(script, dialect)
         if len(originals) != len(translated):
             originals = [ScriptStatement(script, "", script)] * len(translated)
         return [
@@ -119,23 +112,30 @@ class ProjectSql:
             for original, new in zip(originals, translated, strict=True)
         ]
 
-    def _resolved(self, statement: ScriptStatement) -> ScriptStatement:
-        """Point bare names and refs at the tables that they mean."""
-        if self._warehouse.dialect == "duckdb":
+    def resolved(self, statement: ScriptStatement) -> ScriptStatement:
+        """Point each name in a statement at the table that it means. See `TableNames`."""
+        from starlake_dagster.sql.parsing import SqlError
+
+        try:
             return replace(statement, sql=self._names().resolve(statement.sql))
-        from starlake_dagster.engine.postgres_names import with_project_names
+        except SqlError as error:
+            cause = f"this SQL cannot run in the data branch {self._job.branch}, because {error}"
+            place = self._place_of(QueryError(""), statement) if self._files else None
+            fix = "Write it as plain statements on named tables, or leave this asset out."
+            raise ProjectError(Problem(place or self._target.declared_in, cause, fix)) from None
 
-        sql = with_project_names(statement.sql, self._job, self._target, self._warehouse)
-        return replace(statement, sql=sql)
+    def _pre_actions(self) -> list[ScriptStatement]:
+        """Return the connection's `preActions`, unless they were written for another database."""
+        connection, dialect = self._target.connection, self._warehouse.dialect
+        if not connection or connection.engine != dialect:
+            return []
+        actions = connection.options.get("preActions")
+        return _split(actions, dialect) if actions else []
 
-    def _names(self) -> "LocalNames":
-        from starlake_dagster.engine.dialects.local_names import LocalNames
+    def _names(self) -> "TableNames":
+        from starlake_dagster.engine.table_names import TableNames
 
-        job, target, database = self._job, self._target, self._warehouse.local_database()
-        refs = job.application.refs
-        return LocalNames(
-            target.schema, target.declared_in, refs, job.catalog, database, database.customised
-        )
+        return TableNames(self._job, self._target, self._warehouse)
 
     def _execute(self, statement: ScriptStatement) -> None:
         if statement.keyword == "INSTALL":
@@ -166,3 +166,17 @@ class ProjectSql:
         texts = [line[:_CHARACTERS_COMPARED] for _, line in places[:_LINES_COMPARED]]
         alike = get_close_matches(faulty[:_CHARACTERS_COMPARED], texts, n=1, cutoff=0.4)
         return places[texts.index(alike[0])][0] if alike else self._files[0]
+
+
+def _sets_up_connection(statement: ScriptStatement) -> bool:
+    return bool(_SETS_UP_A_CONNECTION.match(statement.sql))
+
+
+def _split(script: str, dialect: str) -> list[ScriptStatement]:
+    from starlake_dagster.sql.parsing import SqlError
+
+    try:
+        return split_statements(script, dialect)
+    except SqlError:
+        # The database's own message says best which quote or comment is left open.
+        return [ScriptStatement(script, "SELECT", script)]

@@ -1,6 +1,6 @@
 """Changes the names of tables in a statement, and leaves the rest of its text as it was written."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from sqlglot import exp
 
@@ -29,6 +29,16 @@ def with_table_names(
             table = identifier(name[-1], engine) + (f" AS {written}" if takes_alias else "")
         parts = (qualified(*name[:-1], engine=engine), table)
         edits[first["start"], last["end"] + 1] = ".".join(filter(None, parts))
+        edits.update(dict.fromkeys(_schemas_before_columns(node), parts[0]))
     for (start, end), text in sorted(edits.items(), reverse=True):
         sql = sql[:start] + text + sql[end:]
     return sql
+
+
+def _schemas_before_columns(table: exp.Table) -> Iterator[tuple[int, int]]:
+    """Yield the place of the schema in each column that is written `schema.table.column`."""
+    if not table.db or table.alias:
+        return
+    for column in table.root().find_all(exp.Column):
+        if (column.db.lower(), column.table.lower()) == (table.db.lower(), table.name.lower()):
+            yield column.parts[0].meta["start"], column.args["db"].meta["end"] + 1

@@ -6,9 +6,10 @@ from abc import abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from sqlglot import TokenType, exp, tokenize
-from sqlglot.errors import TokenError
+from sqlglot import exp
 
+from starlake_dagster.sql.parsing import SqlError
+from starlake_dagster.sql.scripts import split_statements
 from starlake_dagster.warehouse.interface import QueryError, Row, WarehouseReader
 
 # Given a schema and a table, returns the database that the project names for it, if any.
@@ -92,16 +93,7 @@ def _sole_query(sql: str, dialect: str) -> str:
 
 
 def _statements(script: str, dialect: str) -> list[str]:
-    """Cut SQL at its semicolons, and leave out the comments before and after each statement."""
     try:
-        tokens = tokenize(script, dialect)
-    except TokenError:
+        return [statement.sql for statement in split_statements(script, dialect)]
+    except SqlError:
         raise QueryError("The SQL leaves a quote or a comment open.", "syntax") from None
-    statements, start, end = [], None, 0
-    for token in [*tokens, None]:
-        if token and token.token_type != TokenType.SEMICOLON:
-            start, end = token.start if start is None else start, token.end + 1
-        elif start is not None:
-            statements.append(script[start:end])
-            start = None
-    return statements

@@ -2,7 +2,7 @@
 
 import pytest
 
-from starlake_dagster.engine.statements import split_statements
+from starlake_dagster.sql.scripts import split_statements
 from tests.engine.driving import Driver, duckdb_only
 from tests.projects import ProjectFolder
 

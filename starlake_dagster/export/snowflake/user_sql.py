@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from sqlglot import TokenType, exp
+from sqlglot import exp
 from sqlglot.dialects.dialect import Dialect
-from sqlglot.errors import ErrorLevel, SqlglotError
+from sqlglot.errors import ErrorLevel
 
 from starlake_dagster.export.snowflake.nested_fields import StructColumns, rewrite_nested_fields
 from starlake_dagster.export.snowflake.scripting import CannotExport, at_run_time, name, text
@@ -17,6 +17,7 @@ from starlake_dagster.model.writing import Attribute
 from starlake_dagster.planning.graph.catalog import Catalog
 from starlake_dagster.sql.parsing import RUN_TIME, SqlError, parse_statements
 from starlake_dagster.sql.reads import sources
+from starlake_dagster.sql.scripts import split_statements
 from starlake_dagster.sql.table_names import with_table_names
 
 _CLOCK = {"date": "YYYYMMDD", "datetime": "YYYYMMDDHH24MISS", "year": "YYYY", "month": "MM"}
@@ -209,18 +210,8 @@ def _columns(tree: exp.Expr) -> list[str] | None:
     return [word.name for word in named] if exact and len(named) == len(words) else None
 
 
-def _split(script: str) -> Iterator[str]:
+def _split(script: str) -> list[str]:
     try:
-        tokens = _SNOWFLAKE.tokenize(script)
-    except SqlglotError:
-        raise CannotExport("a quote or a comment in its SQL is not closed", "Close it.") from None
-    start, has_words = 0, False
-    for token in tokens:
-        if token.token_type != TokenType.SEMICOLON:
-            has_words = True
-            continue
-        if has_words:
-            yield script[start : token.start].strip()
-        start, has_words = token.end + 1, False
-    if has_words:
-        yield script[start:].strip()
+        return [statement.sql for statement in split_statements(script, "snowflake")]
+    except SqlError as error:
+        raise CannotExport(f"{error} in its SQL", "Close it.") from None

@@ -1,0 +1,135 @@
+"""The schemas of data branches: creating them, copying tables into them, and dropping them."""
+
+import re
+from collections import defaultdict
+
+from starlake_dagster.errors import refusal
+from starlake_dagster.sql.quoting import identifier, literal, qualified
+from starlake_dagster.warehouse.interface import Warehouse
+from starlake_dagster.warehouse.postgres.reader import stored_name
+
+# This empty table tells a branch's schema from one of the user's that has a name like it.
+MARKER = "dagster_branch"
+
+_RELATIONS = {
+    "duckdb": "SELECT table_schema, table_name FROM information_schema.tables "
+    "WHERE table_catalog = current_database() AND contains(table_schema, '__')",
+    "postgres": "SELECT nspname, relname FROM pg_class JOIN pg_namespace AS n "
+    "ON n.oid = relnamespace WHERE relkind IN ('r', 'p', 'v', 'm') AND strpos(nspname, '__') > 0",
+}
+# One query asks both questions, since another step may be creating the schema meanwhile.
+_IS_UNMARKED = {
+    "duckdb": "SELECT 1 FROM duckdb_schemas() AS s WHERE lower(schema_name) = lower({schema}) "
+    "AND database_name = current_database() AND NOT EXISTS "
+    "(SELECT 1 FROM duckdb_tables() AS t WHERE t.schema_oid = s.oid AND table_name = {marker})",
+    "postgres": "SELECT 1 FROM pg_namespace AS n WHERE nspname = {schema} AND NOT EXISTS "
+    "(SELECT 1 FROM pg_class WHERE relnamespace = n.oid AND relname = {marker})",
+}
+_OTHER_USERS = """
+    SELECT DISTINCT CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END
+    FROM pg_namespace, aclexplode(nspacl) WHERE nspname = {schema} AND grantee <> nspowner"""
+_COLUMNS = """
+    SELECT attname, attgenerated <> '', attidentity <> '',
+        coalesce(pg_get_expr(adbin, adrelid) LIKE '%nextval(%', false)
+    FROM pg_attribute LEFT JOIN pg_attrdef ON (adrelid, adnum) = (attrelid, attnum)
+    WHERE attrelid = {table}::regclass AND attnum > 0 AND NOT attisdropped ORDER BY attnum"""
+# A table with one of these would use production's sequence, or could not be filled by `*`.
+_NOT_COPIED = re.compile(r"nextval\(|REFERENCES |GENERATED ")
+
+
+def claim_schema(warehouse: Warehouse, schema: str) -> None:
+    """Create a branch's schema if it is missing, and keep everyone but its owner out of it."""
+    is_postgres = warehouse.dialect == "postgres"
+    stored = stored_name(schema) if is_postgres else schema
+    unmarked = _IS_UNMARKED[warehouse.dialect]
+    if warehouse.query(unmarked.format(schema=literal(stored), marker=literal(MARKER))):
+        raise refusal(
+            f"The schema {schema} exists, and no data branch made it. Give the branch another name."
+        )
+    warehouse.create_missing(schema, {MARKER: "unused BOOLEAN"})
+    # Default privileges may have opened the new schema. Without USAGE, nobody reads its tables.
+    others = _OTHER_USERS.format(schema=literal(stored))
+    if is_postgres and warehouse.query(others):
+        warehouse.execute(f"SELECT pg_advisory_xact_lock(hashtext({literal(stored)}))")
+        for (role,) in warehouse.query(others):
+            warehouse.execute(f"REVOKE ALL ON SCHEMA {identifier(stored)} FROM {role} CASCADE")
+
+
+def copy_table(
+    warehouse: Warehouse, source: tuple[str, str], schema: str, *, with_rows: bool
+) -> None:
+    """Copy a table of production, with its keys and defaults, into a schema of a branch."""
+    old, new = warehouse.name(*source), warehouse.name(schema, source[1])
+    if warehouse.dialect == "postgres":
+        _copy_on_postgres(warehouse, old, new, with_rows)
+        return
+    found = warehouse.query(
+        "SELECT sql FROM duckdb_tables() WHERE database_name = current_database() AND "
+        f"lower(schema_name) = lower({literal(source[0])}) "
+        f"AND lower(table_name) = lower({literal(source[1])})"
+    )
+    columns = re.fullmatch(r'(?:"[^"]*"|[^"(])*(\(.*\));?', found[0][0], re.S) if found else None
+    if columns and not _NOT_COPIED.search(columns[1]):
+        warehouse.execute(f"CREATE TABLE {new} {columns[1]}")
+    else:
+        warehouse.execute(f"CREATE TABLE {new} AS FROM {old} LIMIT 0")
+    if with_rows:
+        warehouse.execute(f"INSERT INTO {new} FROM {old}")
+
+
+def _copy_on_postgres(warehouse: Warehouse, old: str, new: str, with_rows: bool) -> None:
+    warehouse.execute(f"CREATE TABLE {new} (LIKE {old} INCLUDING ALL)")
+    columns = warehouse.query(_COLUMNS.format(table=literal(new)))
+    if with_rows:
+        names = ", ".join(identifier(name) for name, generated, *_ in columns if not generated)
+        warehouse.execute(
+            f"INSERT INTO {new} ({names}) OVERRIDING SYSTEM VALUE SELECT {names} FROM {old}"
+        )
+    for name, _, is_identity, is_serial in columns:
+        column = identifier(name)
+        if is_serial:  # Its default would draw numbers from production's sequence.
+            warehouse.execute(
+                f"ALTER TABLE {new} ALTER {column} DROP DEFAULT, ALTER {column} SET NOT NULL, "
+                f"ALTER {column} ADD GENERATED BY DEFAULT AS IDENTITY"
+            )
+        if is_serial or is_identity:
+            sequence = f"pg_get_serial_sequence({literal(new)}, {literal(name)})"
+            warehouse.execute(f"SELECT setval({sequence}, max({column})) FROM {new}")
+
+
+def list_branches(warehouse: Warehouse) -> dict[str, dict[str, list[str]]]:
+    """Return the tables of each data branch by domain, as in `{"pr7": {"kpi": ["daily"]}}`."""
+    schemas = defaultdict(list)
+    for schema, table in sorted(warehouse.query(_RELATIONS[warehouse.dialect])):
+        schemas[schema].append(table)
+    branches: dict[str, dict[str, list[str]]] = defaultdict(dict)
+    for schema, tables in schemas.items():
+        if MARKER in tables:
+            domain, _, branch = schema.rpartition("__")
+            branches[branch.lower()][domain] = [table for table in tables if table != MARKER]
+    return dict(sorted(branches.items()))
+
+
+def drop_branch(warehouse: Warehouse, branch: str) -> None:
+    """Drop every schema of a data branch, all or none."""
+    schemas = [f"{domain}__{branch}" for domain in list_branches(warehouse).get(branch, ())]
+    with warehouse.transaction():
+        if warehouse.dialect == "postgres":
+            _refuse_if_depended_on(warehouse, branch, schemas)
+        for schema in schemas:
+            warehouse.execute(f"DROP SCHEMA {qualified(schema)} CASCADE")
+
+
+def _refuse_if_depended_on(warehouse: Warehouse, branch: str, schemas: list[str]) -> None:
+    """CASCADE would also drop another schema's view that reads the branch."""
+    listed = ", ".join(map(literal, schemas))
+    views = warehouse.query(
+        "SELECT DISTINCT ev_class::regclass::text FROM pg_depend "
+        "JOIN pg_rewrite ON classid = 'pg_rewrite'::regclass AND pg_rewrite.oid = objid "
+        "JOIN pg_class AS used ON used.oid = refobjid JOIN pg_class AS v ON v.oid = ev_class "
+        "JOIN pg_namespace AS inside ON inside.oid = used.relnamespace "
+        "JOIN pg_namespace AS outside ON outside.oid = v.relnamespace "
+        f"WHERE inside.nspname IN ({listed}) AND outside.nspname NOT IN ({listed})"
+    )
+    if views:
+        raise refusal(f"The view {views[0][0]} reads the branch {branch}. Drop that view first.")

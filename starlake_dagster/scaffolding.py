@@ -44,7 +44,8 @@ EXPOSE 4000
 CMD ["dagster", "code-server", "start", "-h", "0.0.0.0", "-p", "4000", \\
      "-m", "starlake_dagster.definitions"]
 """
-_DOCKERIGNORE = ".git\n.venv\n.env\ndatasets\n.tmp_dagster_home*\n"
+# Dagster's home holds the logs of runs, with previews of rows.
+_PRIVATE_FILES = ".venv\n.env\n.dagster_home\n.tmp_dagster_home*\n"
 # Without a lower bound, a resolver may pick a release that is years older than Dagster's.
 _DEPLOYMENT_REQUIREMENTS = """\
 # For Dagster+.
@@ -74,6 +75,50 @@ jobs:
       - run: starlake-dagster validate --strict
       - run: starlake-dagster test
 """
+_APPLICATION = """\
+version: 1
+application:
+  dagRef:
+    load: loads
+    transform: refresh
+  connectionRef: warehouse
+  connections:
+    warehouse:
+      type: jdbc
+      options:
+"""
+_CONNECTION_OPTIONS = {
+    "duckdb": """\
+        url: "jdbc:duckdb:{{SL_ROOT}}/datasets/duckdb.db"
+        driver: org.duckdb.DuckDBDriver
+""",
+    "postgres": """\
+        url: "jdbc:postgresql://{{PGHOST}}:{{PGPORT}}/{{PGDATABASE}}"
+        driver: org.postgresql.Driver
+        user: "{{PGUSER}}"
+        password: "{{PGPASSWORD}}"
+""",
+}
+_LOAD_DAG = """\
+version: 1
+dag:
+  comment: Loads the files of {{domain}} as they land
+  template: load/dagster__scheduled_table__shell.py.j2
+  filename: "load_{{domain}}.py"
+  options:
+    runner: native # Remove this line to call the Starlake CLI.
+    pre_load_strategy: imported # Watch the landing folder.
+"""
+_TRANSFORM_DAG = """\
+version: 1
+dag:
+  comment: Runs a transform when a table that it reads has changed
+  template: transform/dagster__scheduled_task__shell.py.j2
+  filename: refresh.py
+  options:
+    runner: native # Remove this line to call the Starlake CLI.
+    min_timedelta_between_runs: 0 # The default leaves 15 minutes between two runs.
+"""
 # Git keeps the empty landing folders, and none of the data.
 _DATASETS_GITIGNORE = b"*\n!.gitignore\n!*/\n!.gitkeep\n"
 
@@ -81,14 +126,15 @@ _DATASETS_GITIGNORE = b"*\n!.gitignore\n!*/\n!.gitkeep\n"
 Written = dict[Path, bool]
 
 
-def write_dagster_files(folder: Path) -> Written:
+def write_dagster_files(folder: Path, *, on_postgres: bool = False) -> Written:
     """Write the files that run, check and deploy a project."""
     files = {
         "workspace.yaml": _WORKSPACE,
         "dagster_cloud.yaml": _CLOUD,
         "Dockerfile": _DOCKERFILE,
-        ".dockerignore": _DOCKERIGNORE,
-        "requirements.txt": _requirements(),
+        ".dockerignore": f".git\ndatasets\n{_PRIVATE_FILES}",
+        ".gitignore": _PRIVATE_FILES,
+        "requirements.txt": _requirements("[postgres]" if on_postgres else ""),
         ".github/workflows/starlake.yml": _CI_WORKFLOW,
     }
     return {folder / name: _create(folder / name, text.encode()) for name, text in files.items()}
@@ -96,10 +142,7 @@ def write_dagster_files(folder: Path) -> Written:
 
 def copy_example(folder: Path) -> Written:
     """Write the example, with its unit tests, macros, sample files and landing folders."""
-    # A wheel carries the example inside the package; a checkout has it beside.
-    package = Path(__file__).parent
-    example = package / "example"
-    example = example if example.is_dir() else package.parent / "examples/bikeshare"
+    example = _example_folder()
     contents = {
         folder / file.relative_to(example): file.read_bytes()
         for part in ("metadata", "sample-data")
@@ -112,16 +155,36 @@ def copy_example(folder: Path) -> Written:
     return {path: _create(path, content) for path, content in contents.items()}
 
 
-def _requirements() -> str:
+def write_empty_project(folder: Path, database: str) -> Written:
+    """Write a project with no table yet, whose database is `duckdb` or `postgres`."""
+    macros = "metadata/expectations/checks.j2"
+    contents = {
+        "metadata/application.sl.yml": (_APPLICATION + _CONNECTION_OPTIONS[database]).encode(),
+        "metadata/dags/loads.sl.yml": _LOAD_DAG.encode(),
+        "metadata/dags/refresh.sl.yml": _TRANSFORM_DAG.encode(),
+        macros: (_example_folder() / macros).read_bytes(),
+        "datasets/.gitignore": _DATASETS_GITIGNORE,
+    }
+    return {folder / name: _create(folder / name, content) for name, content in contents.items()}
+
+
+def _example_folder() -> Path:
+    # A wheel carries the example inside the package; a checkout has it beside.
+    package = Path(__file__).parent
+    inside = package / "example"
+    return inside if inside.is_dir() else package.parent / "examples/bikeshare"
+
+
+def _requirements(extras: str) -> str:
     """Name this package as it was installed, so that an image gets the same code."""
     installed = distribution("dagster-starlake")
     origin = json.loads(installed.read_text("direct_url.json") or "{}")
     url = urlsplit(origin.get("url", ""))
     if "vcs_info" in origin and url.scheme != "file":
         place = url._replace(netloc=url.netloc.rpartition("@")[2]) if url.scheme != "ssh" else url
-        ours = f"dagster-starlake @ git+{place.geturl()}@{origin['vcs_info']['commit_id']}"
+        ours = f"dagster-starlake{extras} @ git+{place.geturl()}@{origin['vcs_info']['commit_id']}"
     else:
-        wheel = f"dagster_starlake-{installed.version}-py3-none-any.whl"
+        wheel = f"dagster_starlake-{installed.version}-py3-none-any.whl{extras}"
         ours = f"# Put the wheel beside this file, or give a git URL in its place.\n./{wheel}"
     return f"{ours}\n{_DEPLOYMENT_REQUIREMENTS}"
 

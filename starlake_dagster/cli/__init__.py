@@ -1,4 +1,4 @@
-"""The `starlake-dagster` command. It never imports Dagster."""
+"""The `starlake-dagster` command. Only `run` imports Dagster."""
 
 from typing import Any
 

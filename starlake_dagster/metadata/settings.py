@@ -93,10 +93,14 @@ def read_settings(
             active = stated
             renderer, document = read_for(active)
         application = _build_application(documents, document, root, folder, environ)
-    if active and not os.path.exists(path := f"{folder}/env.{active}{SUFFIX}"):
-        known = [Path(file).name[4 : -len(SUFFIX)] for file in env_files if file != base_file]
-        fix = suggest(active, known, "Create it, or choose another SL_ENV.")
-        documents.warn(path, f"does not exist, though the environment is {active}", fix)
+    known = [Path(file).name[4 : -len(SUFFIX)] for file in env_files if file != base_file]
+    if active and active not in known:
+        # Going on would use the settings of env.sl.yml, which are often production's.
+        file = documents.name_of(f"{folder}/env.{active}{SUFFIX}")
+        fix = suggest(active, known, "Create it, even with just `env: {}`, or choose another.")
+        raise ProjectError(
+            Problem(file, f"does not exist, though the environment is {active}", fix)
+        )
     asked = set(renderer.looked_up)
     for values in env_files.values():
         asked.update(re.findall(r"[${]\{\s*(\w+)", " ".join(values.values())))

@@ -139,6 +139,8 @@ def our_files(name, files):
 def test_recorded_steps_come_out_the_same_but_for_the_listed_differences(name, cli):
     root = cli.project.root
     put(cli.project, read_case(name)["files"])
+    if name == "call-arguments":  # The CLI goes on in an environment that has no file.
+        cli.project.yaml("env.DEV", env={})
     steps = expected_steps(name)
     # The CLI fails the file with an integer that is too large, of which we reject one row.
     our_exit = OUR_EXIT | ({"load them all": 0} if "columns" in name else {})

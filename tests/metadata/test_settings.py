@@ -35,9 +35,9 @@ def test_which_environment_is_active(envs):
     assert active(env="PROD") == "PROD"
 
 
-def test_missing_environment_is_a_warning_with_the_nearest_name(envs):
-    (problem,) = ProjectReader(envs.root, env="dev").read().problems
-    assert (problem.severity, problem.fix) == ("warning", "Did you mean DEV?")
+def test_missing_environment_is_an_error_with_the_nearest_name(envs):
+    with pytest.raises(ProjectError, match=r"env\.dev\.sl\.yml: does not exist.*Did you mean DEV"):
+        ProjectReader(envs.root, env="dev")
 
 
 def test_the_file_beats_the_process_which_beats_the_default(project):

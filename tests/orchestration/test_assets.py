@@ -215,6 +215,8 @@ def test_freshness_becomes_a_policy(shop):
 def test_branch_deployment_chooses_its_environment(shop, monkeypatch):
     monkeypatch.setenv("SL_ENV", "PROD")
     monkeypatch.setenv("SL_DAGSTER_BRANCH_ENV", "REVIEW")
+    for name in ("PROD", "REVIEW"):
+        shop.yaml(f"env.{name}", env={})
     for in_branch, expected in (("0", "PROD"), ("1", "REVIEW")):
         monkeypatch.setenv("DAGSTER_CLOUD_IS_BRANCH_DEPLOYMENT", in_branch)
         Deployment(shop.root, runner=(runner := Recorder())).materialize("kpi.big")

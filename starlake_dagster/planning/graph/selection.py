@@ -1,12 +1,15 @@
 """Narrows a plan to part of its project."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
 
 from starlake_dagster.errors import StarlakeError, suggest
 from starlake_dagster.model.plan import External, Key, LoadStep, Plan, Step, dotted
-from starlake_dagster.planning.graph.walks import inputs_of
+from starlake_dagster.planning.graph.walks import inputs_of, reachable, reverse, with_ancestors
+
+_TERM = re.compile(r'(?:"[^"]*"|[^\s,])+')
 
 
 def _labels(step: Step) -> list[str]:
@@ -24,6 +27,7 @@ def _matching(plan: Plan, terms: Sequence[str]) -> set[Key]:
         if not keys:
             known = {label for own in labels.values() for label in own}
             fix = suggest(pattern, known, "Use domain:NAME, tag:NAME or DOMAIN.TABLE, with *.")
+            fix = fix.replace("mean name:", "mean ")
             raise StarlakeError(f'The selection "{term}" matches nothing. {fix}')
         found |= keys
     return found
@@ -50,3 +54,30 @@ def select_steps(plan: Plan, select: Sequence[str], exclude: Sequence[str]) -> P
         if own := tuple(key for key in pipeline.steps if key in kept):
             pipelines.append(replace(pipeline, steps=own, selection=selection, inputs=inputs))
     return replace(plan, steps=steps, externals=externals, pipelines=tuple(pipelines))
+
+
+def assets_selected(plan: Plan, selection: str) -> dict[Key, bool]:
+    """Return the steps that a selection means, parents first, and whether it names each exactly.
+
+    Terms are parted by commas or spaces. A `+` before a term adds all that is upstream of it, and
+    a `+` after it all that is downstream. The output of `changed` is such a selection.
+
+    Example:
+        assets_selected(plan, "sales.orders+,tag:core")
+    """
+    children = reverse({key: step.upstream for key, step in plan.steps.items()})
+    by_path = {join.join(key): key for key in (*plan.steps, *plan.externals) for join in "./"}
+    found: set[Key] = set()
+    named: set[Key] = set()
+    for term in _TERM.findall(selection):
+        name = term.strip("+").removeprefix("key:").strip('"')
+        exact = by_path.get(name.lower())
+        if exact in plan.externals and not term.endswith("+"):
+            raise StarlakeError(f"{name} is made elsewhere. To run what reads it, write {name}+.")
+        keys = {exact} if exact else _matching(plan, [name.replace("/", ".")])
+        if not re.search(r"[*?\[:]", name):
+            named |= keys
+        found |= reachable(keys, children.__getitem__) if term.endswith("+") else keys
+        if term.startswith("+"):
+            found |= with_ancestors(plan.steps, keys & plan.steps.keys())
+    return {key: key in named for key in plan.steps if key in found}

@@ -4,6 +4,6 @@ dag:
   template: load/dagster__scheduled_table__shell.py.j2
   filename: "load_{{domain}}.py"
   options:
-    runner: duckdb # Remove this line to call the Starlake CLI.
+    runner: native # Remove this line to call the Starlake CLI.
     pre_load_strategy: imported
     sample_data_path: "sample-data/{{domain}}"

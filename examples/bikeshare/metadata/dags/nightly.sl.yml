@@ -4,6 +4,6 @@ dag:
   template: transform/dagster__scheduled_task__shell.py.j2
   filename: nightly.py
   options:
-    runner: duckdb
+    runner: native
     start_date: "2026-06-01"
     partitioned: "{{partitioned}}"

@@ -4,6 +4,6 @@ dag:
   template: transform/dagster__scheduled_task__shell.py.j2
   filename: refresh.py
   options:
-    runner: duckdb
+    runner: native
     dataset_triggering_strategy: any
     min_timedelta_between_runs: 0

@@ -33,6 +33,31 @@ _BETWEEN_RECORDS = re.compile(r"\s*")
 
 
 @dataclass(frozen=True)
+class JsonNumber:
+    """A number of a JSON text, with all the digits that it was written with."""
+
+    text: str
+
+
+_DECODER = json.JSONDecoder(parse_float=JsonNumber, parse_int=JsonNumber)
+
+
+def parse_json(text: str) -> Any:
+    """Return the value of a JSON text, whose numbers are `JsonNumber`s."""
+    return _DECODER.decode(text)
+
+
+def json_text(value: Any) -> str:
+    """Write a value that `parse_json` gave."""
+    if isinstance(value, dict):
+        members = (f"{json_text(key)}: {json_text(item)}" for key, item in value.items())
+        return "{" + ", ".join(members) + "}"
+    if isinstance(value, list):
+        return f"[{', '.join(map(json_text, value))}]"
+    return value.text if isinstance(value, JsonNumber) else json.dumps(value, ensure_ascii=False)
+
+
+@dataclass(frozen=True)
 class RowFile:
     """The rows of a file. `quoted` lists the columns that JSON gives as text."""
 
@@ -92,14 +117,13 @@ def _from_json(text: str, file: str) -> RowFile:
     fix = "Write one object for each row, in an array or one after the other."
     try:
         records = list(_json_records(text))
+        json_text(records)  # It needs more room to recurse than the parser does.
     except json.JSONDecodeError as error:
         raise ProjectError(
             Problem(file, f"is not valid JSON: {error.msg}", fix, error.lineno)
         ) from None
-    except (RecursionError, ValueError):
-        raise ProjectError(
-            Problem(file, "nests too deeply or has too long a number", fix)
-        ) from None
+    except RecursionError:
+        raise ProjectError(Problem(file, "nests too deeply", fix)) from None
     if not all(isinstance(record, dict) for record in records):
         raise ProjectError(Problem(file, "has a row that is not an object", fix))
     columns = tuple(dict.fromkeys(name for record in records for name in record))
@@ -109,13 +133,13 @@ def _from_json(text: str, file: str) -> RowFile:
 
 
 def _json_records(text: str) -> Iterator[Any]:
-    decoder, position = json.JSONDecoder(), 0
+    position = 0
     while (gap := _BETWEEN_RECORDS.match(text, position)) and gap.end() < len(text):
-        value, position = decoder.raw_decode(text, gap.end())
+        value, position = _DECODER.raw_decode(text, gap.end())
         yield from value if isinstance(value, list) else [value]
 
 
 def _cell(value: Any) -> Cell:
     if value is None or isinstance(value, str):
         return value
-    return json.dumps(value, ensure_ascii=False)
+    return json_text(value)

@@ -3,11 +3,10 @@
 import os
 import re
 import shutil
-import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import datetime, timezone
 from pathlib import Path
@@ -23,9 +22,7 @@ from starlake_dagster.model.plan import Key, LoadStep, Plan, Step, dotted
 from starlake_dagster.planning.commands import load_args, transform_args
 from starlake_dagster.planning.options.databases import database_file
 from starlake_dagster.planning.triggers.intervals import BEGINNING, Interval, interval_options
-from starlake_dagster.planning.validation.columns import ProjectColumns
 from starlake_dagster.runners.in_process import InProcessRunner
-from starlake_dagster.sql.column_types import UnknownType, column_type
 from starlake_dagster.sql.expectations import with_table_name
 from starlake_dagster.sql.quoting import literal, qualified
 from starlake_dagster.unit_testing.cases import FilesOfTest, UnitTest, files_of
@@ -35,6 +32,7 @@ from starlake_dagster.unit_testing.database import (
     compare,
     create_table,
 )
+from starlake_dagster.unit_testing.input_types import InputTypes
 from starlake_dagster.unit_testing.row_files import read_rows
 from starlake_dagster.unit_testing.sandboxes import Sandbox, Sandboxes
 
@@ -74,10 +72,9 @@ class UnitTestRunner:
 
     def __init__(self, plan: Plan, options: Mapping[str, str]) -> None:
         self._project = plan.project
-        self._columns = ProjectColumns(plan)
-        self._columns_guard = threading.Lock()
         self._sandboxes = Sandboxes()
         self._options = interval_options(_ALL_TIME) | dict(options)
+        self._input_types = InputTypes(plan, self._options)
 
     def run_all(self, tests: Sequence[UnitTest]) -> Iterator[UnitTestResult]:
         """Run tests side by side, and yield their results in order. The project is not written."""
@@ -88,6 +85,7 @@ class UnitTestRunner:
         finally:
             pool.shutdown(cancel_futures=True)
             self._sandboxes.close()
+            self._input_types.close()
 
     def _run_one(self, test: UnitTest) -> UnitTestResult:
         result, start = UnitTestResult(test), time.perf_counter()
@@ -132,17 +130,9 @@ class UnitTestRunner:
 
     def _create_input(self, connection: duckdb.DuckDBPyConnection, table: Key, file: str) -> None:
         given = read_rows(self._project.root, file)
-        with self._columns_guard:
-            shape = self._columns.of_table(table)
+        shape, types = self._input_types.of_table(table)
         if shape.complete:
             check_columns(given, [column.name for column in shape.columns.values()])
-        types = {}
-        for column in shape.columns.values():
-            if column.declaration:
-                with suppress(UnknownType):
-                    types[column.name] = column_type(
-                        column.declaration, self._project.types, "duckdb"
-                    )
         with _blamed_on(file):
             create_table(connection, (table[0], table[1]), given, types)
 

@@ -249,3 +249,44 @@ def test_each_macro_of_the_examples_library_passes_and_fails(project):
         f"The expectation {call} failed. The query returned {2 if 'refers' in call else 1}."
         for call in failing
     ]
+
+
+@pytest.mark.parametrize(
+    ("value", "expected", "verdict"),
+    [
+        ("{'a': 1}", '{"A": 1}', "passed"),
+        ("{'a': 1}", '{"a": 1, "b": 2}', "failed"),
+        ("{'a': 1}", '{"a": 1.4}', "failed"),
+        ("{'a': NULL::INT}", '{"a": "seven"}', "failed"),
+        ("[{'a': [7]}]", '[{"a": [7.4]}]', "failed"),
+        ("[DATE '2026-01-02']", '["2026-01-02 10:00"]', "failed"),
+        ("NULL::INT[]", "5", "failed"),
+        ("['a, b']", '["a", "b"]', "failed"),
+        ("[0.1::DOUBLE + 0.2]", "[0.3]", "passed"),
+        ("MAP {'b': 1, 'a': 2}", '{"a": 2, "b": 1}', "passed"),
+        ("""'{"b":1.0,"a":[2]}'::JSON""", '{"a": [2], "b": 1}', "passed"),
+        ("""'{"a":"1"}'::JSON""", '{"a": 1}', "failed"),
+        ("""'"text"'::JSON""", '"text"', "passed"),
+        ("[12345678901.123456789]", "[12345678901.123456789]", "passed"),
+        ("12345678901.123456789", "12345678901.123456788", "failed"),
+    ],
+)
+def test_nested_values_are_compared_like_columns(project, value, expected, verdict):
+    result = run_case(project, f"SELECT {value} AS v", {"_expected.json": f'{{"v": {expected}}}'})
+    assert verdicts(result) == {"kpi.x.case": verdict}, result.output
+
+
+@pytest.mark.parametrize(
+    "upstream",
+    [
+        "SELECT sum(id * 1.0) AS total, count(*) AS n FROM shop.orders",
+        "SELECT x::numeric(10, 2) AS total, n FROM elsewhere.undeclared",
+    ],
+)
+def test_input_has_the_types_that_its_transform_gives_it(project, upstream):
+    postgres = {"type": "jdbc", "options": {"url": "jdbc:postgresql://127.0.0.1:9/shop"}}
+    project.application(connections={"db": postgres})
+    project.task("kpi.sums", upstream)
+    files = {"kpi.sums.csv": "total,n\n10,4", "_expected.csv": "share\n2.5"}
+    result = run_case(project, "SELECT total / n AS share FROM kpi.sums", files)
+    assert result.exit_code == 0, result.output

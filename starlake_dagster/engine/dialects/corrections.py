@@ -24,6 +24,8 @@ _FORMATTED = (exp.TimeToStr, exp.StrToTime, exp.StrToDate, exp.StrToUnix, exp.Ts
 _CLAUSES = (exp.Filter, exp.Window, exp.WithinGroup)
 
 _IS_FLOAT = "typeof(:this) IN ('DOUBLE', 'FLOAT')"
+# DuckDB divides decimals as doubles, so 2.01 / 2 falls just short of 1.005 until it is cut here.
+_DIGITS = "printf('%.15g', TRY_CAST(:this AS DOUBLE))"
 _IS_TIMESTAMP = "starts_with(typeof(:this), 'TIMESTAMP')"
 _WALL_TIME = "timezone(:zone, CAST(:this AS TIMESTAMPTZ))"
 _TRUNCATED = rf"""CASE
@@ -85,7 +87,17 @@ CORRECTIONS = (
                "ELSE :self END", _casts_to("TEXT", "VARCHAR")),
     Correction(POSTGRES, exp.Cast, rewrites.cut_to_length, _casts_to("VARCHAR", "CHAR")),
 
+    Correction(("postgres",), exp.Cast,
+               rewrites.with_argument("this", f"CASE WHEN {_IS_FLOAT} THEN {_DIGITS} "
+                                              "ELSE CAST(:this AS TEXT) END"),
+               lambda node: _casts_to("DECIMAL")(node) and not isinstance(node.this, exp.Literal)),
+
     # Numbers.
+    Correction(("postgres",), exp.Round,
+               f"cast_to_type(CASE WHEN {_IS_FLOAT} AND abs(:this) < 1e15 THEN CAST(round("
+               f"CAST({_DIGITS} AS DECIMAL(38,18)), :decimals) AS TEXT) "
+               "ELSE CAST(:self AS TEXT) END, :self)",
+               lambda node: isinstance(node.args.get("decimals"), exp.Literal)),
     Correction(("postgres",), (exp.Sum, *_CLAUSES), "CAST(:self AS BIGINT)",
                lambda node: bool(node.meta.get("sums_small_integers"))),
     Correction(None, exp.Div, rewrites.division, lambda node: bool(node.args.get("typed"))),

@@ -9,6 +9,7 @@ from starlake_dagster.cli.export import export
 from starlake_dagster.cli.graph import graph
 from starlake_dagster.cli.infer import infer
 from starlake_dagster.cli.init import init
+from starlake_dagster.cli.run import run
 from starlake_dagster.cli.unit_tests import unit_tests
 from starlake_dagster.cli.validate import validate
 from starlake_dagster.errors import StarlakeError
@@ -24,12 +25,12 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[init, infer, validate, unit_tests, changed, graph, export],
+    commands=[init, infer, validate, run, unit_tests, changed, graph, export],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(package_name="dagster-starlake", prog_name="starlake-dagster")
 def main() -> None:
-    """Start, check, test, explore and export a Starlake project.
+    """Start, check, run, explore and export a Starlake project.
 
-    To run it in Dagster: dagster dev -w workspace.yaml
+    For Dagster's UI: dagster dev -w workspace.yaml
     """

@@ -24,7 +24,7 @@ def changed(root: str, env: str | None, since: str, as_json: bool) -> None:
     """Print the assets that a change affects, with everything downstream.
 
     It compares the files as they are now, committed or not, with a git revision. The output is
-    one line for `dagster asset materialize --select`, which is empty if nothing has changed.
+    one line for `starlake-dagster run`, which is empty if nothing has changed.
     """
     from starlake_dagster.planning.changes import changed_assets
 

@@ -1,15 +1,17 @@
 """What the commands that read a project share."""
 
+import os
 import shlex
 import sys
-from collections.abc import Callable, Iterable
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
 import click
 
 from starlake_dagster.errors import Problem
+from starlake_dagster.model.branches import BRANCH_VARIABLE, branch_name, chosen_branch
 
 if TYPE_CHECKING:
     from starlake_dagster.model.plan import Plan
@@ -25,6 +27,36 @@ def project_options(command: Function) -> Function:
     )
     env = click.option("--env", metavar="NAME", help="The Starlake environment. [SL_ENV]")
     return root(env(command))
+
+
+def branch_option(command: Function) -> Function:
+    """Give a command the option `--branch`, and have all that it calls work in that branch."""
+
+    def choose(context: click.Context, _: click.Parameter, name: str | None) -> str | None:
+        if name is not None:
+            # An empty name, from a variable that is not set, must never mean production.
+            context.with_resource(_variable_set(BRANCH_VARIABLE, branch_name(name)))
+        return chosen_branch(os.environ)
+
+    text = f"The data branch. [{BRANCH_VARIABLE}, or production]"
+    return click.option("--branch", metavar="NAME", callback=choose, help=text)(command)
+
+
+def interval_options(command: Function) -> Function:
+    """Give a command the options `--from` and `--to`."""
+    start = click.option("--from", "start", metavar="DATE", help="The first day, or a time.")
+    end = click.option("--to", "end", metavar="DATE", help="The last day, or a time. [the latest]")
+    return start(end(command))
+
+
+@contextmanager
+def _variable_set(name: str, value: str) -> Iterator[None]:
+    before, os.environ[name] = os.environ.get(name), value
+    try:
+        yield
+    finally:
+        del os.environ[name]
+        os.environ.update({} if before is None else {name: before})
 
 
 def read_plan(root: str, env: str | None) -> "Plan":

@@ -1,0 +1,144 @@
+"""`starlake-dagster run`."""
+
+import logging
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+from typing import TYPE_CHECKING
+
+import click
+
+from starlake_dagster.cli.common import (
+    branch_option,
+    counted,
+    interval_options,
+    problem_line,
+    project_options,
+    read_plan,
+)
+from starlake_dagster.cli.output import print_json, print_table
+from starlake_dagster.errors import StarlakeError, errors_in
+from starlake_dagster.garbage_collection import full_collections_deferred
+
+if TYPE_CHECKING:
+    from starlake_dagster.model.plan import Plan
+    from starlake_dagster.orchestration.terminal_run import Listener, TableResult
+    from starlake_dagster.planning.run_request import RunRequest
+
+
+@click.command()
+@click.argument("selection", nargs=-1)
+@project_options
+@branch_option
+@interval_options
+@click.option("--full-refresh", is_flag=True, help="Build the tables again from nothing.")
+@click.option("--verbose", "-v", is_flag=True, help="Print the log of each step.")
+@click.option("--json", "as_json", is_flag=True, help="Print the results as JSON.")
+def run(
+    selection: tuple[str, ...],
+    root: str,
+    env: str | None,
+    branch: str | None,
+    start: str | None,
+    end: str | None,
+    full_refresh: bool,
+    verbose: bool,
+    as_json: bool,
+) -> None:
+    """Materialize the SELECTION, or every asset. Exits with 1 if one fails.
+
+    A selection is a list such as `sales.orders+` (with all that is downstream), `+kpi.revenue`
+    (with all that is upstream), `sales.*` or `tag:core`, or the output of `changed`.
+    """
+    from starlake_dagster.planning.graph.selection import assets_selected
+    from starlake_dagster.planning.run_request import RunRequest
+
+    if full_refresh and start:
+        raise StarlakeError("--full-refresh builds all time. Leave out either it or --from.")
+    plan = read_plan(root, env)
+    assets = dict.fromkeys(plan.steps, False)
+    if selection:
+        assets = assets_selected(plan, " ".join(selection))
+    request = RunRequest(assets, env, branch, start, end, full_refresh)
+    for key in assets:
+        request.interval_of(plan.steps[key])  # A bad date is refused before anything runs.
+    carry_out(plan, request, verbose=verbose, as_json=as_json)
+
+
+def carry_out(plan: "Plan", request: "RunRequest", *, verbose: bool, as_json: bool) -> None:
+    """Run what is requested, print a line for each table, and exit with 1 if one has failed."""
+    of_steps = {problem for step in plan.steps.values() for problem in step.problems}
+    for problem in errors_in(each for each in plan.problems if each not in of_steps):
+        click.echo(problem_line(problem), err=True)
+    results: list[TableResult] = []
+    if request.assets:
+        # The project's problems are printed above, or with the steps that they stop.
+        logging.getLogger("dagster.starlake").disabled = True
+        with _progress(len(request.assets), verbose) as listener:
+            with full_collections_deferred():
+                from starlake_dagster.orchestration.terminal_run import run_assets
+
+            results = run_assets(plan, request, listener)
+    if as_json:
+        print_json([asdict(result) for result in results])
+    else:
+        _print_results(results, request.branch)
+    if any(result.status in ("failed", "not run") for result in results):
+        raise SystemExit(1)
+
+
+@contextmanager
+def _progress(count: int, verbose: bool) -> Iterator["Listener"]:
+    """Lend a listener that prints warnings and, on a terminal, shows which step is running."""
+    status, started = None, set[str]()
+
+    def listen(table: str, level: int, message: str | None) -> None:
+        if message is None:
+            started.add(table)
+            if status:
+                status.update(Text(f"{table} ({len(started)} of {count})"))
+        elif level >= (logging.INFO if verbose else logging.WARNING):
+            line = f"{'warning: ' if level >= logging.WARNING else ''}{table}: {message}"
+            if status:
+                status.console.print(Text(line), soft_wrap=True)
+            else:
+                click.echo(line, err=True)
+
+    if not sys.stderr.isatty():
+        yield listen
+        return
+    from rich.console import Console
+    from rich.text import Text
+
+    # Dagster may redirect standard error into a run's log, where a spinner does not belong.
+    with (
+        open(os.dup(sys.stderr.fileno()), "w", encoding=sys.stderr.encoding) as terminal,
+        Console(file=terminal).status("Starting Dagster") as status,
+    ):
+        yield listen
+
+
+def _print_results(results: "list[TableResult]", branch: str | None) -> None:
+    if not results:
+        click.echo("Nothing is selected, so nothing was run.")
+        return
+    for result in results:
+        if result.status == "failed":
+            click.echo(
+                f"{click.style('error', fg='red')}: {result.table}: {result.message}\n", err=True
+            )
+    print_table(("table", "result", "rows", "time", "checks"), map(_row, results))
+    statuses = [result.status for result in results]
+    counts = ", ".join(f"{statuses.count(each)} {each}" for each in dict.fromkeys(statuses))
+    place = f" in the branch {branch}" if branch else ""
+    click.echo(f"{counted(len(results), 'table')}{place}: {counts}.")
+
+
+def _row(result: "TableResult") -> tuple[str, ...]:
+    checks = [f"{len(result.checks_passed)} passed"] if result.checks_passed else []
+    checks += [f"{name} failed" for name in result.checks_failed]
+    rows = "" if result.rows is None else f"{result.rows:,}"
+    seconds = "" if result.seconds is None else f"{result.seconds:.1f} s"
+    return result.table, result.status, rows, seconds, ", ".join(checks)

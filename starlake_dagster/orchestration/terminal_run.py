@@ -1,0 +1,199 @@
+"""Materializes a selection in this process, for `starlake-dagster run`."""
+
+import logging
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import timedelta
+from typing import Any, Literal
+
+import dagster as dg
+
+from starlake_dagster.errors import StarlakeError
+from starlake_dagster.model.plan import Key, Plan, TransformStep, dotted
+from starlake_dagster.orchestration import compat, tags
+from starlake_dagster.orchestration.assets.specs import ROW_COUNT
+from starlake_dagster.orchestration.build import build_definitions
+from starlake_dagster.planning.graph.walks import with_ancestors
+from starlake_dagster.planning.run_request import RunRequest
+from starlake_dagster.runners.in_process import InProcessRunner
+
+_JOB = "starlake_dagster_run"
+_RANGE_TAGS = ("dagster/asset_partition_range_start", "dagster/asset_partition_range_end")
+
+# Takes an asset's name, a level of `logging`, and a line of its log, or None when its step starts.
+Listener = Callable[[str, int, str | None], None]
+
+
+@dataclass
+class TableResult:
+    """What became of one asset. `message` says why it failed, or why it wrote nothing."""
+
+    table: str
+    status: Literal["written", "unchanged", "failed", "not run"] = "not run"
+    rows: int | None = None
+    seconds: float | None = None
+    checks_passed: list[str] = field(default_factory=list)
+    checks_failed: list[str] = field(default_factory=list)
+    message: str = ""
+
+
+def run_assets(plan: Plan, request: RunRequest, listener: Listener) -> list[TableResult]:
+    """Materialize the requested assets, parents first, and return a result for each.
+
+    One Dagster run takes them all, unless they are partitioned in different ways. It is recorded
+    in `DAGSTER_HOME` if that is set, except in a data branch, whose runs no sensor may see.
+    """
+    defs = build_definitions(plan.project.root, env=request.env, declare_externals=True)
+    assets = {
+        tuple(each.key.path): each
+        for each in defs.assets or ()
+        if isinstance(each, dg.AssetsDefinition)
+    }
+    results = {key: TableResult(dotted(key)) for key in request.assets}
+    with _instance(request) as instance, InProcessRunner().session():
+        for batch in _batches(list(request.assets), assets):
+            failed = {key for key, result in results.items() if result.status == "failed"}
+            keys = [k for k in batch if not (failed and failed & with_ancestors(plan.steps, [k]))]
+            if not keys:
+                continue
+            by_op = {assets[key].op.name: results[key] for key in keys}
+            configs = {assets[key].op.name: _config(plan, request, key, assets) for key in keys}
+            outcome = _job(defs, keys, by_op, listener).execute_in_process(
+                run_config={"ops": {op: {"config": each} for op, each in configs.items() if each}},
+                instance=instance,
+                tags=_tags(plan, request, keys, assets),
+                raise_on_error=False,
+            )
+            for event in outcome.all_events:
+                if event.step_key in by_op:
+                    _note(event, by_op[event.step_key])
+    return list(results.values())
+
+
+def _instance(request: RunRequest) -> dg.DagsterInstance:
+    home = os.environ.get("DAGSTER_HOME")
+    if request.branch or not home:
+        return dg.DagsterInstance.ephemeral()
+    if not (os.path.isabs(home) and os.path.isdir(home)):
+        raise StarlakeError(
+            f"DAGSTER_HOME is {home}. Make it the absolute path of a folder, or unset it."
+        )
+    try:
+        return dg.DagsterInstance.get()
+    except dg.DagsterError as error:
+        raise StarlakeError(f"Dagster cannot open {home}: {error}") from None
+
+
+def _batches(keys: Sequence[Key], assets: Mapping[Key, dg.AssetsDefinition]) -> Iterator[list[Key]]:
+    """Cut the assets, in order, wherever another way of partitioning begins."""
+    batch: list[Key] = []
+    partitions = None
+    for key in keys:
+        own = assets[key].partitions_def
+        if own and partitions and own != partitions:
+            yield batch
+            batch = []
+        partitions = own or partitions
+        batch.append(key)
+    yield batch
+
+
+def _config(
+    plan: Plan, request: RunRequest, key: Key, assets: Mapping[Key, dg.AssetsDefinition]
+) -> dict[str, Any]:
+    step, config = plan.steps[key], dict[str, Any]()
+    if request.refreshes(step):
+        config["full_refresh"] = True
+    if key in request.withdraw:
+        config["withdraw"] = list(request.withdraw[key])
+    if isinstance(step, TransformStep) and not assets[key].partitions_def:
+        if interval := request.interval_of(step):
+            config["interval_start"], config["interval_end"] = (t.isoformat() for t in interval)
+    return config
+
+
+def _tags(
+    plan: Plan, request: RunRequest, keys: Sequence[Key], assets: Mapping[Key, dg.AssetsDefinition]
+) -> dict[str, str]:
+    run_tags = {tags.FULL_REFRESH: "true"} if request.full_refresh else {}
+    key = next((key for key in keys if assets[key].partitions_def), None)
+    windows = assets[key].partitions_def if key else None
+    if not (key and isinstance(windows, dg.TimeWindowPartitionsDefinition)):
+        return run_tags
+    first, last = windows.get_first_partition_key(), windows.get_last_partition_key()
+    if first is None or last is None:
+        raise StarlakeError(f"{dotted(key)} has no complete partition yet. Leave it out.")
+    chosen = (last, last)
+    if interval := request.interval_of(plan.steps[key]):
+        start = max(interval.start, windows.time_window_for_partition_key(first).start)
+        end = min(interval.end, windows.time_window_for_partition_key(last).end)
+        if end <= start:
+            raise StarlakeError(
+                f"The partitions of {dotted(key)} go from {first} to {last}. "
+                "Choose --from and --to between those."
+            )
+        end -= timedelta(seconds=1)
+        chosen = (compat.partition_key_at(windows, start), compat.partition_key_at(windows, end))
+    if chosen[0] == chosen[1]:
+        return run_tags | {"dagster/partition": chosen[0]}
+    return run_tags | dict(zip(_RANGE_TAGS, chosen, strict=True))
+
+
+def _job(
+    defs: dg.Definitions, keys: Sequence[Key], by_op: Mapping[str, TableResult], listener: Listener
+) -> dg.JobDefinition:
+    """Return a job of the assets, whose log goes to the listener and not to the console."""
+
+    class Forwarder(logging.Handler):
+        def emit(self, record: logging.LogRecord) -> None:
+            details = getattr(record, "dagster_meta", {})
+            result, event = by_op.get(details.get("step_key", "")), details.get("dagster_event")
+            if result and not event:
+                listener(result.table, record.levelno, details["orig_message"])
+            elif result and event.is_step_start:
+                listener(result.table, logging.INFO, None)
+            elif result and event.is_step_up_for_retry:
+                listener(result.table, logging.WARNING, event.message)
+
+    @dg.logger
+    def to_listener(_: dg.InitLoggerContext) -> logging.Logger:
+        logger = logging.Logger(_JOB, logging.DEBUG)
+        logger.addHandler(Forwarder())
+        return logger
+
+    job = dg.define_asset_job(_JOB, dg.AssetSelection.assets(*map(dg.AssetKey, keys)))
+    alone = dg.Definitions(
+        defs.assets, jobs=[job], resources=defs.resources, loggers={"console": to_listener}
+    )
+    return alone.get_repository_def().get_job(_JOB)
+
+
+def _note(event: dg.DagsterEvent, result: TableResult) -> None:
+    """Add what one event of an asset's step says to its result."""
+    data: Any = event.event_specific_data
+    if event.is_step_materialization:
+        result.status, result.message = "written", ""
+        if count := data.materialization.metadata.get(ROW_COUNT):
+            result.rows = count.value
+    elif event.is_asset_observation and result.status == "not run":
+        if detail := data.asset_observation.metadata.get("detail"):
+            result.message = detail.value
+    elif event.event_type_value == "ASSET_CHECK_EVALUATION":
+        (result.checks_passed if data.passed else result.checks_failed).append(data.check_name)
+    elif event.is_step_success:
+        result.seconds = round(data.duration_ms / 1000, 2)
+        result.status = "unchanged" if result.status == "not run" else result.status
+    elif event.is_step_failure:
+        result.status, result.message = "failed", _cause(data)
+
+
+def _cause(failure: Any) -> str:
+    if failure.user_failure_data and failure.user_failure_data.description:
+        return str(failure.user_failure_data.description)
+    error = failure.error
+    while error and error.cause:
+        error = error.cause
+    if error and error.cls_name == "DagsterExecutionInterruptedError":
+        raise KeyboardInterrupt
+    return str(error.message).strip().removeprefix("dagster._core.errors.") if error else ""

@@ -4,11 +4,14 @@ from typing import Any
 
 import click
 
+from starlake_dagster.cli.branches import branches
 from starlake_dagster.cli.changed import changed
+from starlake_dagster.cli.diff import diff
 from starlake_dagster.cli.export import export
 from starlake_dagster.cli.graph import graph
 from starlake_dagster.cli.infer import infer
 from starlake_dagster.cli.init import init
+from starlake_dagster.cli.query import preview, query
 from starlake_dagster.cli.run import run
 from starlake_dagster.cli.unit_tests import unit_tests
 from starlake_dagster.cli.validate import validate
@@ -25,7 +28,20 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[init, infer, validate, run, unit_tests, changed, graph, export],
+    commands=[
+        init,
+        infer,
+        validate,
+        run,
+        query,
+        preview,
+        diff,
+        branches,
+        unit_tests,
+        changed,
+        graph,
+        export,
+    ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(package_name="dagster-starlake", prog_name="starlake-dagster")

@@ -4,7 +4,7 @@ import logging
 import os
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import asdict
 from typing import TYPE_CHECKING
 
@@ -92,31 +92,29 @@ def carry_out(plan: "Plan", request: "RunRequest", *, verbose: bool, as_json: bo
 @contextmanager
 def _progress(count: int, verbose: bool) -> Iterator["Listener"]:
     """Lend a listener that prints warnings and, on a terminal, shows which step is running."""
-    status, started = None, set[str]()
-
-    def listen(table: str, level: int, message: str | None) -> None:
-        if message is None:
-            started.add(table)
-            if status:
-                status.update(Text(f"{table} ({len(started)} of {count})"))
-        elif level >= (logging.INFO if verbose else logging.WARNING):
-            line = f"{'warning: ' if level >= logging.WARNING else ''}{table}: {message}"
-            if status:
-                status.console.print(Text(line), soft_wrap=True)
-            else:
-                click.echo(line, err=True)
-
-    if not sys.stderr.isatty():
-        yield listen
-        return
     from rich.console import Console
     from rich.text import Text
 
-    # Dagster may redirect standard error into a run's log, where a spinner does not belong.
-    with (
-        open(os.dup(sys.stderr.fileno()), "w", encoding=sys.stderr.encoding) as terminal,
-        Console(file=terminal).status("Starting Dagster") as status,
-    ):
+    with ExitStack() as stack:
+        status, started = None, set[str]()
+        if sys.stderr.isatty():
+            # Dagster may redirect standard error into a run's log, where a spinner does not belong.
+            terminal = os.fdopen(os.dup(sys.stderr.fileno()), "w", encoding=sys.stderr.encoding)
+            console = Console(file=stack.enter_context(terminal))
+            status = stack.enter_context(console.status("Starting Dagster"))
+
+        def listen(table: str, level: int, message: str | None) -> None:
+            if message is None:
+                started.add(table)
+                if status:
+                    status.update(Text(f"{table} ({len(started)} of {count})"))
+            elif level >= (logging.INFO if verbose else logging.WARNING):
+                line = f"{'warning: ' if level >= logging.WARNING else ''}{_about(table, message)}"
+                if status:
+                    status.console.print(Text(line), soft_wrap=True)
+                else:
+                    click.echo(line, err=True)
+
         yield listen
 
 
@@ -127,13 +125,18 @@ def _print_results(results: "list[TableResult]", branch: str | None) -> None:
     for result in results:
         if result.status == "failed":
             click.echo(
-                f"{click.style('error', fg='red')}: {result.table}: {result.message}\n", err=True
+                f"{click.style('error', fg='red')}: {_about(result.table, result.message)}\n",
+                err=True,
             )
     print_table(("table", "result", "rows", "time", "checks"), map(_row, results))
     statuses = [result.status for result in results]
     counts = ", ".join(f"{statuses.count(each)} {each}" for each in dict.fromkeys(statuses))
     place = f" in the branch {branch}" if branch else ""
     click.echo(f"{counted(len(results), 'table')}{place}: {counts}.")
+
+
+def _about(table: str, message: str) -> str:
+    return message if message.startswith(table) else f"{table}: {message}"
 
 
 def _row(result: "TableResult") -> tuple[str, ...]:

@@ -2,6 +2,7 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Mapping, Sequence
 
 from starlake_dagster.errors import refusal
 from starlake_dagster.sql.quoting import identifier, literal, qualified
@@ -108,6 +109,16 @@ def list_branches(warehouse: Warehouse) -> dict[str, dict[str, list[str]]]:
             domain, _, branch = schema.rpartition("__")
             branches[branch.lower()][domain] = [table for table in tables if table != MARKER]
     return dict(sorted(branches.items()))
+
+
+def without_records(tables: Mapping[str, Sequence[str]]) -> list[tuple[str, str]]:
+    """Return the domain and name of each table of a branch, but for its journal and the like."""
+    return [
+        (domain, table)
+        for domain, names in tables.items()
+        for table in names
+        if not (domain == "audit" and table.startswith("dagster_"))
+    ]
 
 
 def drop_branch(warehouse: Warehouse, branch: str) -> None:

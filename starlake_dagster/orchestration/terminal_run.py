@@ -60,7 +60,10 @@ def run_assets(plan: Plan, request: RunRequest, listener: Listener) -> list[Tabl
             by_op = {assets[key].op.name: results[key] for key in keys}
             configs = {assets[key].op.name: _config(plan, request, key, assets) for key in keys}
             outcome = _job(defs, keys, by_op, listener).execute_in_process(
-                run_config={"ops": {op: {"config": each} for op, each in configs.items() if each}},
+                run_config={
+                    "ops": {op: {"config": each} for op, each in configs.items() if each},
+                    "loggers": {"listener": {}},
+                },
                 instance=instance,
                 tags=_tags(plan, request, keys, assets),
                 raise_on_error=False,
@@ -149,11 +152,11 @@ def _job(
         def emit(self, record: logging.LogRecord) -> None:
             details = getattr(record, "dagster_meta", {})
             result, event = by_op.get(details.get("step_key", "")), details.get("dagster_event")
-            if result and not event:
+            if result and not event and record.levelno < logging.ERROR:
                 listener(result.table, record.levelno, details["orig_message"])
-            elif result and event.is_step_start:
+            elif result and event and event.is_step_start:
                 listener(result.table, logging.INFO, None)
-            elif result and event.is_step_up_for_retry:
+            elif result and event and event.is_step_up_for_retry:
                 listener(result.table, logging.WARNING, event.message)
 
     @dg.logger
@@ -164,7 +167,7 @@ def _job(
 
     job = dg.define_asset_job(_JOB, dg.AssetSelection.assets(*map(dg.AssetKey, keys)))
     alone = dg.Definitions(
-        defs.assets, jobs=[job], resources=defs.resources, loggers={"console": to_listener}
+        defs.assets, jobs=[job], resources=defs.resources, loggers={"listener": to_listener}
     )
     return alone.get_repository_def().get_job(_JOB)
 

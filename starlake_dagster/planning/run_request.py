@@ -8,7 +8,12 @@ from zoneinfo import ZoneInfo
 from starlake_dagster.errors import StarlakeError
 from starlake_dagster.model.plan import Key, Step
 from starlake_dagster.planning.triggers.crons import last_tick
-from starlake_dagster.planning.triggers.intervals import Interval
+from starlake_dagster.planning.triggers.intervals import (
+    BEGINNING,
+    Interval,
+    cron_interval,
+    interval_options,
+)
 
 
 @dataclass(frozen=True)
@@ -53,6 +58,15 @@ def interval_between(start: str | None, end: str | None, step: Step) -> Interval
         limit = f"--to {end}" if end else f"the end of the latest interval of {step.name}"
         raise StarlakeError(f"--from {start} is not before {limit}. Choose an earlier --from.")
     return Interval(first, last)
+
+
+def preview_variables(start: str | None, end: str | None, step: Step) -> dict[str, str]:
+    """Return the interval's variables for a preview: as asked, else the latest, else all time."""
+    zone, now = step.dag.options.timezone, datetime.now(timezone.utc).replace(microsecond=0)
+    latest = cron_interval(step.cron, zone, now) if step.cron else Interval(BEGINNING, now)
+    interval = interval_between(start, end, step) or latest
+    day = interval.start.astimezone(ZoneInfo(zone)).date().isoformat()
+    return interval_options(interval) | {"sl_partition_key": day}
 
 
 def _moment(text: str, zone: str, *, days_later: int) -> datetime:

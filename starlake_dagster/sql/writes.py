@@ -46,12 +46,12 @@ def check_redirectable(statement: exp.Expr, sql: str, dialect: str) -> None:
 def tables_written(statement: exp.Expr) -> Iterator[tuple[exp.Table, Need]]:
     """Yield each node that names something to create, change or drop, but temporary tables."""
     for node in statement.find_all(exp.Table):
-        named = node.parent if isinstance(node.parent, exp.Schema) else node
+        named: exp.Expr = node.parent if isinstance(node.parent, exp.Schema) else node
         holder = named.parent
         if isinstance(holder, exp.UserDefinedFunction):
             named, holder = holder, holder.parent
         if isinstance(holder, exp.Create | exp.Into) and named.arg_key == "this":
-            if not creates_temporary(statement):
+            if not temporary_created(statement):
                 yield node, "rows" if holder.args.get("exists") else "nothing"
         elif isinstance(holder, exp.Drop):
             yield node, "columns" if holder.args.get("kind") in ("TABLE", "VIEW") else "nothing"
@@ -63,12 +63,13 @@ def tables_written(statement: exp.Expr) -> Iterator[tuple[exp.Table, Need]]:
             yield node, "rows"
 
 
-def creates_temporary(statement: exp.Expr) -> bool:
-    """Tell whether a statement creates a temporary table, view or macro."""
-    if isinstance(statement, exp.Create):
-        return statement.find(exp.TemporaryProperty) is not None
-    into = statement.find(exp.Into)
-    return bool(into and into.args.get("temporary"))
+def temporary_created(statement: exp.Expr) -> str | None:
+    """Return the name of the temporary table, view or macro that a statement creates, if any."""
+    holder = statement if isinstance(statement, exp.Create) else statement.find(exp.Into)
+    if holder and (holder.args.get("temporary") or holder.find(exp.TemporaryProperty)):
+        table = holder.this.find(exp.Table)
+        return str(table.name) if table else None
+    return None
 
 
 def functions_called(sql: str, dialect: str) -> set[str]:

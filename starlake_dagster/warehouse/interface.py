@@ -77,6 +77,10 @@ class Warehouse(WarehouseReader):
     dialect: Engine
 
     @abstractmethod
+    def result(self, sql: str, limit: int | None) -> tuple[list[str], list[Row]]:
+        """Return the names of a query's columns, and its rows or the first `limit` of them."""
+
+    @abstractmethod
     def which_exist(self, tables: Sequence[tuple[str, str]]) -> list[bool]:
         """Tell, for each schema and name, whether there is such a table or view."""
 

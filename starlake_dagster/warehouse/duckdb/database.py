@@ -140,6 +140,10 @@ class Database:
             # DuckDB wraps what a signal handler raised, and callers look for that very error.
             raise error.__cause__ or error from None
 
+    def result_columns(self) -> list[str]:
+        """Return the names of the columns that the latest statement gave."""
+        return [column[0] for column in self._connection.description or ()]
+
     def execute(self, sql: str) -> None:
         """Run a statement whose result is of no use, whatever its size."""
         self.run(sql, limit=0)

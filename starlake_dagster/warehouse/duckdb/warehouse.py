@@ -27,6 +27,10 @@ class DuckDBWarehouse(Warehouse):
         with query_errors():
             return self._database.run(sql, limit=limit)
 
+    def result(self, sql: str, limit: int | None) -> tuple[list[str], list[Row]]:
+        rows = self.query(sql, limit=limit)
+        return self._database.result_columns(), rows
+
     def relation_kind(self, schema: str, table: str) -> RelationKind | None:
         return self._kinds([(schema, table)])[0]
 

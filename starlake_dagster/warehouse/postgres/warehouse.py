@@ -66,6 +66,13 @@ class PostgresWarehouse(PostgresReader, Warehouse):
     def close(self) -> None:
         self._cleanup.close()
 
+    def result(self, sql: str, limit: int | None) -> tuple[list[str], list[tuple[Any, ...]]]:
+        # A cursor on the server takes one query only, and sends no more rows than are asked for.
+        with self._transaction(), self._errors(sql), self._connection.cursor("sl_result") as cursor:
+            cursor.execute(sql)
+            rows = cursor.fetchall() if limit is None else cursor.fetchmany(limit)
+            return [column.name for column in cursor.description or ()], rows
+
     def which_exist(self, tables: Sequence[tuple[str, str]]) -> list[bool]:
         names = [(stored_name(schema), stored_name(table)) for schema, table in tables]
         found = self.query(

@@ -4,12 +4,13 @@ import json
 
 from starlake_dagster.engine.job import Job, Target
 from starlake_dagster.engine.journal import Journal, refuse_if_written_meanwhile
-from starlake_dagster.engine.statements import ProjectSql, ScriptStatement
+from starlake_dagster.engine.statements import ProjectSql
 from starlake_dagster.engine.tables import IncomingRows, WritableTable, missing_from
 from starlake_dagster.errors import Problem, ProjectError
 from starlake_dagster.model.table_state import AWAITED_TABLES_VARIABLE
 from starlake_dagster.model.tasks import Task
 from starlake_dagster.sql.column_types import UnknownType, column_type
+from starlake_dagster.sql.scripts import ScriptStatement
 from starlake_dagster.sql.write_strategies import StrategyError, completed, history_columns
 from starlake_dagster.warehouse.interface import Warehouse
 

@@ -22,6 +22,12 @@ class FileRenderer(Protocol):
     def steps_in(self, text: str) -> list[str]:
         """Return the name of each step that an exported file runs."""
 
+    def retirements(self, earlier: str, *, with_new: bool) -> str:
+        """Return the text that stops what a file's earlier text ran and the project no longer has.
+
+        Without `with_new`, it stops only what the earlier text had already stopped.
+        """
+
     def render(self, unit: ExportFile) -> str:
         """Return a file's text. Raise ProjectError if none of it can be exported."""
 
@@ -50,12 +56,17 @@ def export_project(
         with _reporting(outcome):
             if has_errors:
                 _refuse_to_drop_steps(unit, translator, text, output)
-            _save(unit, text, output, outcome, check=check)
+            text += translator.retirements(_text_of(unit.path, output), with_new=not has_errors)
+            _save(unit.path, text, output, outcome, check=check)
+    others = set(output.generated()).difference(unit.path for unit in units)
+    on_snowflake = selection.target == "snowflake" or any(u.target == "snowflake" for u in units)
+    if (clean or on_snowflake) and units and not has_errors:
+        with _reporting(outcome):
+            others -= _retire_scripts(others, choice, output, outcome, clean=clean, check=check)
     if not (units or selection.target or errors_in(outcome.problems)):
         outcome.notes.append("To export whatever the templates name, pass --target.")
     if clean or (check and selection.is_whole):
         suffix = SUFFIXES[selection.target] if selection.target and not clean else ""
-        others = set(output.generated()).difference(unit.path for unit in units)
         _sweep(sorted(path for path in others if path.endswith(suffix)), output, outcome, check)
     found = dict.fromkeys(plan.project.secrets.mask_problems(tuple(outcome.problems)))
     outcome.problems = sorted(found, key=lambda problem: (problem.file, problem.line or 0))
@@ -86,24 +97,56 @@ def _refuse_to_drop_steps(
     unit: ExportFile, renderer: FileRenderer, text: str, output: OutputFolder
 ) -> None:
     """Raise ProjectError if the file in place runs a step that the new text does not."""
-    before = (output.read(unit.path) or b"").decode(errors="replace")
+    before = _text_of(unit.path, output)
     if lost := Counter(renderer.steps_in(before)) - Counter(renderer.steps_in(text)):
         cause = f"is left as it was, because it would lose {', '.join(sorted(lost)[:5])}"
         fix = "Mend the errors. To export it without those steps, delete it first."
         raise ProjectError(Problem(unit.path, cause, fix))
 
 
+def _text_of(path: str, output: OutputFolder) -> str:
+    return (output.read(path) or b"").decode(errors="replace")
+
+
+def _retire_scripts(
+    paths: set[str],
+    choice: ExportPlan,
+    output: OutputFolder,
+    outcome: ExportReport,
+    *,
+    clean: bool,
+    check: bool,
+) -> set[str]:
+    """Rewrite each script whose graphs have left the project, so that running it stops them.
+
+    Return those scripts. With `clean`, one that an earlier export rewrote is left to be removed.
+    """
+    retired = set[str]()
+    wanted = {unit.path for unit in choice.everything}
+    scripts = sorted(path for path in paths - wanted if path.endswith(SUFFIXES["snowflake"]))
+    renderer = _translator("snowflake", choice) if scripts else None
+    for path in scripts:
+        earlier = _text_of(path, output)
+        text = renderer.retirements(earlier, with_new=True) if renderer else ""
+        is_new = earlier != header(path) + text
+        if text and (is_new or not clean):
+            _save(path, text, output, outcome, check=check)
+            retired.add(path)
+            outcome.notes += [f"{path} now only suspends its graphs. Run it once more."] * is_new
+    return retired
+
+
 def _save(
-    unit: ExportFile, text: str, output: OutputFolder, outcome: ExportReport, *, check: bool
+    path: str, text: str, output: OutputFolder, outcome: ExportReport, *, check: bool
 ) -> None:
-    content = (header(unit.path) + text).encode(errors="backslashreplace")
-    if output.read(unit.path) == content:
-        outcome.unchanged.append(unit.path)
+    content = (header(path) + text).encode(errors="backslashreplace")
+    if output.read(path) == content:
+        outcome.unchanged.append(path)
     elif check:
-        outcome.stale.append(unit.path)
+        outcome.stale.append(path)
     else:
-        output.write(unit.path, content)
-        outcome.written.append(unit.path)
+        output.write(path, content)
+        outcome.written.append(path)
 
 
 def _sweep(paths: list[str], output: OutputFolder, outcome: ExportReport, check: bool) -> None:

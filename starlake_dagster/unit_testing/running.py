@@ -21,7 +21,12 @@ from starlake_dagster.model.options import DagOptions
 from starlake_dagster.model.plan import Key, LoadStep, Plan, Step, dotted
 from starlake_dagster.planning.commands import load_args, transform_args
 from starlake_dagster.planning.options.databases import database_file
-from starlake_dagster.planning.triggers.intervals import BEGINNING, Interval, interval_options
+from starlake_dagster.planning.triggers.intervals import (
+    BEGINNING,
+    Interval,
+    day_options,
+    interval_options,
+)
 from starlake_dagster.runners.in_process import InProcessRunner
 from starlake_dagster.sql.expectations import with_table_name
 from starlake_dagster.sql.quoting import literal, qualified
@@ -73,7 +78,7 @@ class UnitTestRunner:
     def __init__(self, plan: Plan, options: Mapping[str, str]) -> None:
         self._project = plan.project
         self._sandboxes = Sandboxes()
-        self._options = interval_options(_ALL_TIME) | dict(options)
+        self._options = interval_options(_ALL_TIME) | day_options(_ALL_TIME, "UTC") | dict(options)
         self._input_types = InputTypes(plan, self._options)
 
     def run_all(self, tests: Sequence[UnitTest]) -> Iterator[UnitTestResult]:

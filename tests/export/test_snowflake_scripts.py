@@ -290,3 +290,30 @@ def test_sql_that_holds_a_secret_is_refused(script, project, dialect, env, sql):
 def test_a_word_of_the_sql_that_happens_to_be_a_password_is_exported(script, project):
     project.yaml("env", env={"db_password": "orders"})
     assert "shop.orders" in script("SELECT * FROM shop.orders")
+
+
+def test_graph_that_leaves_the_project_is_suspended_by_its_script(project):
+    def suspended(name):
+        done = export(project.root)
+        return re.findall(r'"(\w+)" SUSPEND; -- This graph has left', done.text(name))
+
+    project.dag("d", SNOWFLAKE_TASK), project.dag("e", SNOWFLAKE_TASK)
+    project.task("a.x", "SELECT 1", dagRef="d", schedule="daily")
+    project.task("a.y", "SELECT 1", dagRef="d", schedule="hourly")
+    project.task("a.z", "SELECT 1", dagRef="e", schedule="daily")
+    assert suspended("d.sql") == []
+    for name in "yz":
+        project.task(f"a.{name}", "SELECT 1", dagRef="d", schedule="daily")
+    assert (suspended("d.sql"), suspended("e.sql")) == (["D_DAILY", "D_HOURLY"], ["E"])
+    assert "RESUME" not in export(project.root, "--check").text("e.sql")
+    assert export(project.root, "--clean").files == ["d.sql"]
+    project.task("a.y", "SELECT 1", dagRef="d", schedule="hourly")
+    assert suspended("d.sql") == ["D"]
+
+
+def test_pattern_that_snowflake_cannot_check_is_refused(project):
+    project.yaml("types/types", types=[{"name": "code", "pattern": "(?!X).+"}])
+    project.table("shop.orders", {"id": "code"})
+    assert "cannot check" in export(project.root, "--target", "snowflake", code=1).said("error")
+    project.table("shop.orders", {"id": "code"}, {"loader": "native"})
+    assert "no value is checked" in export(project.root, "--target", "snowflake").said("warning")

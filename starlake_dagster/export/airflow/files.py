@@ -41,6 +41,9 @@ class AirflowFiles:
     def steps_in(text: str) -> list[str]:
         return [found[1] for found in re.findall(r"""'sl_sink': (['"])(.*?)\1,""", text)]
 
+    def retirements(self, earlier: str, *, with_new: bool) -> str:
+        return ""  # A DAG stops when it leaves its file.
+
     def render(self, unit: ExportFile) -> str:
         custom = self._is_custom(unit)
         dag, secret_variables = without_secrets(self._plan.project, unit.dag, custom=custom)

@@ -131,9 +131,16 @@ class DagTasks:
             "overwrites": isinstance(step, LoadStep) and replaces_rows(step),
             "appends": appends(step),
             "reads_interval": reads_interval(step),
+            # The built-in engine fails by itself on these.
+            "blocking": not self._pipeline.dag.capabilities.in_process and self._blocking(step),
             "name": self._dag.runner == "dataproc" and step.name,
         }
         return {name: value for name, value in call.items() if value}
+
+    def _blocking(self, step: Step) -> list[str]:
+        """Return the expectations that must hold. One that would show a secret is left out."""
+        calls = (each.expect.strip() for each in step.expectations if each.fail_on_error)
+        return [call for call in calls if not self._plan.project.secrets.found_in(call)]
 
     def _event(self, step: Step) -> dict[str, Any]:
         event = {

@@ -3,12 +3,12 @@
 from starlake_dagster.export.snowflake.formats import reading_of
 from starlake_dagster.export.snowflake.scripting import CannotExport
 from starlake_dagster.export.snowflake.user_sql import UserSql
-from starlake_dagster.export.snowflake.values import stored_value
+from starlake_dagster.export.snowflake.values import has_own_pattern, stored_value
 from starlake_dagster.model.plan import LoadStep
 from starlake_dagster.model.project import Project
 from starlake_dagster.sql.column_rules import UnsupportedRule
 from starlake_dagster.sql.column_rules.stored_rows import StoredRows
-from starlake_dagster.sql.column_types import column_type
+from starlake_dagster.sql.column_types import column_type, is_struct, value_type
 
 
 class Rows:
@@ -30,9 +30,13 @@ class Rows:
             kinds = [column_type(field, types, "snowflake") for field in fields]
             self.reading = reading_of(metadata, fields, kinds)
             self._values = [
-                stored_value(field, raw, types, metadata)
+                stored_value(field, raw, project, metadata, native=native)
                 for field, raw in zip(fields, self.reading.fields, strict=True)
             ]
+            used = (value_type(each.type, types) for each in fields if not is_struct(each))
+            for kind in used if native else ():
+                if kind.primitive == "string" and has_own_pattern(kind):
+                    sql.doubts.append(f"With loader: native, no value is checked as {kind.name}.")
         except UnsupportedRule as error:
             raise CannotExport(error.cause, error.fix) from None
 

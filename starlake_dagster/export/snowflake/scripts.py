@@ -33,6 +33,7 @@ from starlake_dagster.planning.graph.catalog import Catalog
 from starlake_dagster.planning.triggers.crons import period_seconds
 
 _DEFAULT_STAGE = StageFolder("starlake_incoming", ())
+_RETIRED = "-- This graph has left the project."
 _ADVICE = "-- Run it in the schema that is to hold the tasks. All scripts of a project share one.\n"
 
 
@@ -57,6 +58,12 @@ class SnowflakeScripts:
     @staticmethod
     def steps_in(text: str) -> list[str]:
         return re.findall(r'(?m)^CREATE OR REPLACE PROCEDURE "[^$]*\$(.*)"\(sl_start_date', text)
+
+    def retirements(self, earlier: str, *, with_new: bool) -> str:
+        suspended = re.findall(rf'(?m)^ALTER TASK IF EXISTS "(.*)" SUSPEND;( {_RETIRED})?', earlier)
+        live = set(self._roots.values())
+        gone = sorted({root for root, known in suspended if known or with_new} - live)
+        return "".join(f'\nALTER TASK IF EXISTS "{root}" SUSPEND; {_RETIRED}\n' for root in gone)
 
     def render(self, unit: ExportFile) -> str:
         self.problems += self._advice(unit)

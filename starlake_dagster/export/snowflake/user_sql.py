@@ -39,11 +39,18 @@ class Statement(NamedTuple):
     is_narrow: bool = False
 
 
+def _day_of(stamp: str, zone: str) -> str:
+    """Return the SQL of the day, in a time zone, of a moment written `2026-06-04T22:00:00+0000`."""
+    moment = f"TO_TIMESTAMP_NTZ(LEFT({stamp}, 19))"
+    return f"TO_CHAR(CONVERT_TIMEZONE('UTC', {text(zone)}, {moment}), 'YYYY-MM-DD')"
+
+
 def _run_time_values(zone: str) -> dict[str, str]:
     now = f"CONVERT_TIMEZONE({text(zone)}, CURRENT_TIMESTAMP())"
     return {
         "sl_start_date": "sl_start_date",
         "sl_end_date": "sl_end_date",
+        **{f"sl_{side}_day": _day_of(f"sl_{side}_date", zone) for side in ("start", "end")},
         "sl_epoch_second": "DATE_PART(EPOCH_SECOND, CURRENT_TIMESTAMP())",
         "sl_epoch_milli": "DATE_PART(EPOCH_MILLISECOND, CURRENT_TIMESTAMP())",
         **{f"sl_{unit}": f"TO_CHAR({now}, '{form}')" for unit, form in _CLOCK.items()},

@@ -10,7 +10,7 @@ from datetime import datetime
 from starlake_dagster.planning.triggers.intervals import Interval, stamp
 
 _INTERVAL_VARIABLE = re.compile(
-    r"\bsl_(data_interval_(start|end)|(start|end)_date|partition_key)\b"
+    r"\bsl_(data_interval_(start|end)|(start|end)_(date|day)|partition_key)\b"
 )
 # Past this many separate spans, the oldest gap is forgotten.
 _MOST_SPANS = 50

@@ -2,6 +2,7 @@
 
 from datetime import datetime, timezone
 from typing import NamedTuple
+from zoneinfo import ZoneInfo
 
 from starlake_dagster.planning.triggers.crons import last_tick, tick_before
 
@@ -35,3 +36,9 @@ def interval_options(interval: Interval) -> dict[str, str]:
         "sl_start_date": start,
         "sl_end_date": end,
     }
+
+
+def day_options(interval: Interval, zone: str) -> dict[str, str]:
+    """Return the variables that give an interval's two ends as days of a time zone."""
+    start, end = (moment.astimezone(ZoneInfo(zone)).date().isoformat() for moment in interval)
+    return {"sl_start_day": start, "sl_end_day": end}

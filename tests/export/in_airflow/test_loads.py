@@ -148,3 +148,21 @@ def test_an_inlined_load_with_no_file_does_not_stop_its_transforms(airflow, proj
     run = airflow.run("inlined")
     assert (run.tasks["shop_orders_table"], run.tasks["mart_total_task"]) == ("skipped", "success")
     assert set(run.events) == {"mart_total", "inlined"}
+
+
+def test_an_expectation_that_the_cli_logs_as_failed_fails_its_task(airflow, project, tmp_path):
+    def run_with(success, day):
+        line = f"name: {{{{ok()}}}}, params:ok(), count:1, success:{success}, message: , sql:None"
+        cli.write_text(f'#!/bin/sh\n[ "$SL_LOG_LEVEL" != info ] || echo "INFO Job: {line}" >&2\n')
+        cli.chmod(0o755)
+        run = airflow.run("checked", f"2026-06-{day}T00:00:00+00:00")
+        return run.tasks["mart_x_task"], "mart_x" in run.events
+
+    cli, append = tmp_path / "starlake", {"type": "APPEND"}
+    project.write("metadata/expectations/e.j2", "{% macro ok() %}SELECT 0{% endmacro %}")
+    checked = {"expectations": [{"expect": "ok()"}], "writeStrategy": append, "schedule": "daily"}
+    project.task("mart.x", "SELECT '{{sl_start_day}}' AS day", dagRef="checked", **checked)
+    project.dag("checked", AIRFLOW_TASK, SL_STARLAKE_PATH=str(cli))
+    airflow.deploy(project.root)
+    assert run_with("false", 10) == ("failed", False)
+    assert run_with("true", 11) == ("success", True)

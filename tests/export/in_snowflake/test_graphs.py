@@ -249,3 +249,27 @@ def test_a_stream_outlasts_a_month_and_a_stale_one_is_renewed_with_its_update(
     deliver("a", 4), deliver("b", 4)
     snowflake.run("MARTS")
     assert snowflake.rows("SELECT until FROM mart.x") == [("2026-06-05T00:00:00+0000",)]
+
+
+def test_days_are_those_of_the_dags_zone(snowflake, project):
+    project.dag("days", SNOWFLAKE_TASK, timezone="Europe/Paris")
+    sql = "SELECT '{{sl_start_day}}' AS since, '{{sl_end_day}}' AS until"
+    project.task("kpi.days", sql, dagRef="days", schedule="daily", **APPEND)
+    snowflake.deploy(project.root)
+    snowflake.run("DAYS", "2025-06-03 22:00:00 +0000")
+    assert snowflake.rows("SELECT * FROM kpi.days") == [("2025-06-03", "2025-06-04")]
+    assert snowflake.unparsable() == []
+
+
+def test_offsets_count_and_a_value_must_match_its_types_pattern(snowflake, project, loads):
+    project.yaml("types/types", types=[{"name": "code", "pattern": r"(?:[A-Z]\d)+"}])
+    project.table("raw.t", {"code": "code", "seen": "iso_date_time"})
+    snowflake.deploy(project.root)
+    rows = "code,seen\nA1,2026-06-01T12:00:00+02:00\nB2,2026-06-01T12:00:00\n"
+    snowflake.put({"@files/raw/t1.csv": rows, "@files/raw/t2.csv": rows.replace("B2", "B2b")})
+    assert "not a valid code" in snowflake.attempt("T")
+    assert snowflake.rows("SELECT code, HOUR(seen) FROM raw.t ORDER BY 1") == [
+        ("A1", 10),
+        ("B2", 12),
+    ]
+    assert snowflake.unparsable() == []

@@ -1,6 +1,5 @@
 """How loads and transforms are run and judged."""
 
-import hashlib
 from typing import Any
 
 from starlake_dagster.errors import RunError
@@ -14,7 +13,12 @@ from starlake_dagster.export.airflow.runtime.dates import (
     read_interval,
     run_date,
 )
-from starlake_dagster.export.airflow.runtime.records import read_record, write_record
+from starlake_dagster.export.airflow.runtime.expectations import (
+    enforce_expectations,
+    log_settings,
+    refuse_after_failed_expectation,
+)
+from starlake_dagster.export.airflow.runtime.records import read_record, record_name, write_record
 from starlake_dagster.export.airflow.runtime.task import StarlakeTask
 from starlake_dagster.planning.options.option_strings import format_options, parse_option_string
 from starlake_dagster.planning.outcomes.load_verdict import (
@@ -27,7 +31,12 @@ from starlake_dagster.planning.triggers.coverage import (
     merge_intervals,
     uncovered_parts,
 )
-from starlake_dagster.planning.triggers.intervals import Interval, interval_options, stamp
+from starlake_dagster.planning.triggers.intervals import (
+    Interval,
+    day_options,
+    interval_options,
+    stamp,
+)
 
 _HOW_TO_REDO = (
     "To redo it, delete its rows if the transform appends, then trigger the DAG with the "
@@ -51,17 +60,20 @@ def run_transform(task: StarlakeTask, context: Any) -> None:
     """Run a transform for the run's interval. One that reads an empty interval is skipped."""
     interval = task.interval(context)
     if task.reads_interval and interval.start == interval.end:
+        refuse_after_failed_expectation(task)
         late = late_data_message(run_date(context), interval.end)
         raise AirflowSkipException(f"{late} {_HOW_TO_REDO}")
     (_append_once if task.call.get("appends") else _transform)(task, context, interval)
+    enforce_expectations(task)
     announce(task, context, interval.end, task.call.get("event", {}))
 
 
 def _transform(task: StarlakeTask, context: Any, interval: Interval) -> None:
     # One macro may give several pairs, so they are split only now.
     given = parse_option_string(task.options.strip()) if task.options.strip() else {}
-    options = format_options(interval_options(interval) | given)
-    task.launch([*_dated_args(task, interval), "--options", options], context)
+    days = day_options(interval, task.settings["timezone"])
+    options = format_options(interval_options(interval) | days | given)
+    task.launch([*_dated_args(task, interval), "--options", options], context, log_settings(task))
 
 
 def _append_once(task: StarlakeTask, context: Any, interval: Interval) -> None:
@@ -69,9 +81,7 @@ def _append_once(task: StarlakeTask, context: Any, interval: Interval) -> None:
 
     Each task has its own record, since it may have succeeded in a run that failed later.
     """
-    name = f"{task.dag_id}.{task.task_id}"
-    if len(name) > 240:  # The key of a Variable has 250 characters at most.
-        name = name[:170] + hashlib.sha256(name.encode()).hexdigest()
+    name = record_name(task)
     record = read_record(name, {"covered": [], "runs": []})
     covered = tuple(map(read_interval, record["covered"]))
     parts = [interval]
@@ -81,6 +91,7 @@ def _append_once(task: StarlakeTask, context: Any, interval: Interval) -> None:
     repeats = context["ti"].try_number > 1 and context["run_id"] in record["runs"]
     span = f"{stamp(interval.start)} to {stamp(interval.end)}"
     if repeats or not parts:
+        refuse_after_failed_expectation(task)
         reason = f"{span} is already covered, and running it again would double its rows."
         raise AirflowSkipException(f"{reason} {_HOW_TO_REDO}")
     if parts != [interval]:
@@ -97,7 +108,7 @@ def run_load(task: StarlakeTask, context: Any) -> None:
     """Run a load. Starlake exits with 0 whatever it loaded, so its summary decides."""
     interval = task.interval(context)
     try:
-        task.launch(_dated_args(task, interval), context)
+        task.launch(_dated_args(task, interval), context, log_settings(task))
     except RunError as error:
         if error.started and (advice := advice_if_rows_were_written(task.printed())):
             raise AirflowFailException(f"{error} {advice}") from error
@@ -110,7 +121,9 @@ def run_load(task: StarlakeTask, context: Any) -> None:
     if verdict.outcome == "failed":
         raise AirflowFailException(verdict.message)
     if verdict.outcome == "no file":
+        refuse_after_failed_expectation(task)
         raise AirflowSkipException(verdict.message)
+    enforce_expectations(task)
     if verdict.message:
         task.log.warning(verdict.message)
     doubt = {"sl_unverified": True} if verdict.outcome == "unverified" else {}

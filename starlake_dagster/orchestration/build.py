@@ -11,6 +11,7 @@ import dagster as dg
 
 from starlake_dagster.errors import Problem, ProjectError, StarlakeError, suggest
 from starlake_dagster.garbage_collection import full_collections_deferred
+from starlake_dagster.model.branches import BRANCH_ENV_VARIABLE, is_branch_deployment
 from starlake_dagster.model.capabilities import CUSTOM_RUNNER, RunnerCapabilities
 from starlake_dagster.model.command import Runner
 from starlake_dagster.model.plan import Key, Pipeline, Plan
@@ -31,6 +32,7 @@ from starlake_dagster.orchestration.schedules import (
 )
 from starlake_dagster.orchestration.sensors.data_sensor import build_data_sensor
 from starlake_dagster.orchestration.sensors.preload.sensor import build_preload_sensor
+from starlake_dagster.planning.branches import kept_from_production
 from starlake_dagster.planning.graph.selection import select_steps
 from starlake_dagster.planning.naming import identifier
 from starlake_dagster.planning.options.run_options import JobOptions
@@ -63,8 +65,8 @@ def build_definitions(
 
     Args:
         root: The project's folder, which holds `metadata/`.
-        env: The Starlake environment. Default: `SL_DAGSTER_BRANCH_ENV` in a branch deployment,
-            else what Starlake would choose.
+        env: The Starlake environment. Default: what Starlake would choose. In a Dagster+ branch
+            deployment, `SL_DAGSTER_BRANCH_ENV` comes first.
         runner: A runner's name or your own `Runner`, for every asset. Default:
             `SL_DAGSTER_RUNNER`, else each dag file's choice.
         jobs: `{"domain.task": {"options": ...}}`. Options are `"k=v,k2=v2"` or a mapping; they,
@@ -97,8 +99,8 @@ def build_definitions(
     prefix = [key_prefix] if isinstance(key_prefix, str) else list(key_prefix)
     cut = partial(edges_cut, key_prefix=prefix, translator=translator) if translator else None
     with without_preview_warnings():
-        plan = load_plan(root, env=env or _branch_env(), runner=planned, cut_edges=cut)
-    plan = select_steps(plan, select, exclude)
+        plan = load_plan(root, env=_branch_env() or env, runner=planned, cut_edges=cut)
+    plan = kept_from_production(select_steps(plan, select, exclude))
     name = "_".join(prefix) if name is None else name
     by_conditions = _switch(automation_conditions, "SL_DAGSTER_AUTOMATION_CONDITIONS")
     allow_chain_of(_longest_chain(plan))
@@ -189,8 +191,7 @@ def _longest_chain(plan: Plan) -> int:
 
 
 def _branch_env() -> str | None:
-    in_branch = os.environ.get("DAGSTER_CLOUD_IS_BRANCH_DEPLOYMENT") == "1"
-    return os.environ.get("SL_DAGSTER_BRANCH_ENV") if in_branch else None
+    return os.environ.get(BRANCH_ENV_VARIABLE) if is_branch_deployment(os.environ) else None
 
 
 def _switch(given: bool | None, variable: str) -> bool:

@@ -9,6 +9,7 @@ import dagster as dg
 from starlake_dagster.model.plan import LoadStep, Step
 from starlake_dagster.orchestration import tags
 from starlake_dagster.orchestration.assets.checks import check_specs
+from starlake_dagster.orchestration.branches import refuse_shared_instance
 from starlake_dagster.orchestration.compat import accepts_pool_name
 from starlake_dagster.orchestration.location import STORES, WAREHOUSE, Location
 from starlake_dagster.planning.naming import identifier, unique_identifier
@@ -70,6 +71,7 @@ def build_asset(location: Location, step: Step) -> dg.AssetsDefinition:
     def compute(context: dg.AssetExecutionContext) -> Iterator[Any]:
         from starlake_dagster.orchestration.execution.materialize import materialize
 
+        refuse_shared_instance(location, context)
         yield from materialize(location, step, context)
 
     op = dg.op(

@@ -17,6 +17,8 @@ from starlake_dagster.cli.common import change_to, counted, project_options, spi
 @click.option(
     "--header/--no-header", default=None, help="Whether a CSV file has a header. [inferred]"
 )
+@click.option("--sheet", metavar="NAME", help="A workbook's sheet. [the only one with data]")
+@click.option("--entry", metavar="GLOB", help="The file in a zip archive. [its only one]")
 @project_options
 def infer(
     file: Path,
@@ -24,13 +26,16 @@ def infer(
     table: str | None,
     encoding: str | None,
     header: bool | None,
+    sheet: str | None,
+    entry: str | None,
     root: str,
     env: str | None,
 ) -> None:
-    """Write a table's YAML from a sample FILE in CSV, JSON or Parquet.
+    """Write a table's YAML from a sample FILE in CSV, xlsx, JSON or Parquet, packed or not.
 
     The domain's YAML is written too if it is new, and in an empty folder so is a project that
-    runs on DuckDB. Nothing is overwritten, and no value of the sample is copied.
+    runs on DuckDB with no Java. A type that the table needs is added to types.sl.yml. Nothing is
+    overwritten, and no value of the sample is copied.
     """
     from starlake_dagster.engine.inference.project_files import add_table
 
@@ -43,6 +48,9 @@ def infer(
             table_name=table,
             encoding=encoding,
             with_header=header,
+            options={
+                key: value for key, value in {"sheet": sheet, "entry": entry}.items() if value
+            },
         )
     keys = added.table.keys
     for warning in added.table.warnings:
@@ -63,7 +71,7 @@ def infer(
         project = shlex.quote(_shown(root))
         click.echo(
             f"\nTo run this new project:\n  starlake-dagster init {project}\n"
-            f"  {change_to(_shown(root))}SL_DAGSTER_RUNNER=duckdb dagster dev -w workspace.yaml"
+            f"  {change_to(_shown(root))}dagster dev -w workspace.yaml"
         )
 
 

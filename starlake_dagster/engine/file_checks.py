@@ -13,9 +13,11 @@ import duckdb
 from starlake_dagster.engine.adaptive_strategy import choose_strategy
 from starlake_dagster.engine.columns.clock import set_load_time
 from starlake_dagster.engine.columns.rows import CHECKED, TableRules
+from starlake_dagster.engine.columns.totals import TOTALS_ROW
 from starlake_dagster.engine.job import Job, Target
 from starlake_dagster.engine.ledger import REJECT_COLUMNS, REJECTED, FileOutcome
 from starlake_dagster.engine.readers import reader_for
+from starlake_dagster.engine.readers.names import listed
 from starlake_dagster.engine.readers.source import REORDERED_HEADER, FileFault, FileRows, FileToRead
 from starlake_dagster.model.files import StoredFile
 from starlake_dagster.model.loads import Table
@@ -106,7 +108,7 @@ class FileChecker:
                 set_load_time(self._database, time.time())
                 key = self._table.metadata.write_strategy.key or self._table.primary_key
                 self.rules.reject_empty_keys(self._database, key, cast(Path, file.path))
-            outcome = self._judge(file, strategy)
+            outcome = self._judge(file, rows, strategy)
         if (more := rejected_by_spark - outcome.rejected) > 0:
             self._job.warning(
                 f"{file.name}: {more} row(s) are loaded that the Starlake CLI would reject. It has "
@@ -210,22 +212,30 @@ class FileChecker:
 
     def _refuse_probable_rename(self, rows: FileRows, is_filled: Callable[[str], bool]) -> None:
         """Loading a file whose column has a new name would put NULL in the place of its values."""
-        if not rows.undeclared_columns:
-            return
-        missing = [each for each in self.rules.fields if each.name in rows.missing_columns]
-        if lost := [each for each in missing if is_filled(each.final_name)]:
-            new = rows.undeclared_columns[0]
-            raise FileFault(
-                f"it lacks {', '.join(each.name for each in lost)}, which earlier deliveries "
-                f"filled, and has the undeclared {', '.join(rows.undeclared_columns)}, so a column "
-                f"was probably renamed. If so, say it in {self._table.file}: give the attribute "
-                f"{lost[0].name} `name: {new}` and `rename: {lost[0].final_name}`. If {new} is "
-                "another column, declare it as an attribute, with `ignore: true` to leave it out."
-            )
+        for drift in rows.drifts:
+            attributes = drift.parents[-1].attributes if drift.parents else self.rules.fields
+            missing = [
+                each for each in attributes if each.name in drift.missing and drift.undeclared
+            ]
+            column = drift.parents[0] if drift.parents else None
+            if lost := [each for each in missing if is_filled((column or each).final_name)]:
+                path = "".join(f"{parent.name}." for parent in drift.parents)
+                new = "<its new name>" if path and self.rules.private else drift.undeclared[0]
+                raise FileFault(
+                    f"it lacks {listed([path + each.name for each in lost])}, which earlier "
+                    f"deliveries filled, and has the undeclared {path}{new}, so a column was "
+                    f"probably renamed. If so, say it in {self._table.file}: give the attribute "
+                    f"{lost[0].name} `name: {new}` and `rename: {lost[0].final_name}`. If {new} is "
+                    "another column, declare it as an attribute, with `ignore: true` to leave it "
+                    "out."
+                )
 
-    def _judge(self, file: StoredFile, strategy: StrategyName) -> FileOutcome:
+    def _judge(self, file: StoredFile, rows: FileRows, strategy: StrategyName) -> FileOutcome:
         """Count the rows, set the bad ones aside, and fail the file if they forbid a write."""
-        [(read, rejected)] = self._database.run(f"SELECT count(*), count(sl_reason) FROM {CHECKED}")
+        [(read, rejected, totals)] = self._database.run(
+            "SELECT count(*), count(sl_reason), "
+            f"count(*) FILTER (sl_reason = '{TOTALS_ROW}') FROM {CHECKED}"
+        )
         if not rejected:
             return FileOutcome(file, read)
         bad = f"FROM {CHECKED} WHERE sl_reason IS NOT NULL"
@@ -233,26 +243,22 @@ class FileChecker:
         if found := self._database.run(headers):
             [(row,)] = found
             raise FileFault(f"at row {row}, {REORDERED_HEADER}. Deliver its parts as two files.")
+        advice = self.rules.advice(self._database, rows)
         self._database.execute(
             f"INSERT INTO {REJECTS} SELECT {literal(file.name)}, rowid + 1, "
             f"replace(sl_reason, chr(0), ''), sl_record {bad}"
         )
         first = self._database.run(f"SELECT rowid + 1, sl_reason {bad} LIMIT {_REASONS_SHOWN}")
         reasons = " ".join(f"Row {row}: {reason}." for row, reason in first)
-        details = f"{reasons} See audit.{REJECTED}."
-        if self._database.run(f"SELECT 1 {bad} AND contains(sl_reason, 'decimal comma') LIMIT 1"):
-            details += (
-                " If this file writes decimals with a comma, a number such as 1.200 in it was "
-                "misread as 1.2. Give the column a type whose zone is a locale, such as de_DE."
-            )
+        details = " ".join([reasons, *advice, f"See audit.{REJECTED}."])
         if rejected == read:
             raise FileFault(f"it has no good row. {details}")
-        if strategy == "OVERWRITE" and rejected > read - rejected:
+        if strategy == "OVERWRITE" and rejected - totals > read - rejected:
             raise FileFault(
                 f"{rejected} of its {read} rows are bad, and under OVERWRITE the few others would "
                 f"replace the whole table. {details}"
             )
-        if self._job.application.reject_all_on_error:
+        if self._job.application.reject_all_on_error and rejected > totals:
             raise FileFault(f"rejectAllOnError is set, and {rejected} row(s) are bad. {details}")
         self._job.warning(f"{file.name}: {rejected} of {read} rows are rejected. {details}")
         return FileOutcome(file, read - rejected, rejected)

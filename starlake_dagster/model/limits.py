@@ -16,3 +16,12 @@ SQL_NODES_PER_TOKEN = 20
 PATTERN_SECONDS = 1  # To match one file's name.
 EXPRESSION_CHARACTERS = 100_000
 EXPRESSION_DEPTH = 32
+
+# Data files.
+COLUMNS = 4_000  # The names in a header, or the keys of a file's objects at one level.
+ROW_BYTES = 2_000_000  # A row of a delimited or fixed-width file.
+JSON_OBJECT_BYTES = 256_000_000
+# An archive may unpack to the larger of these bytes and this many times its own size.
+UNPACKED_BYTES = 1_000_000_000
+UNPACKED_RATIO = 200
+WORKBOOK_MEMORY_BYTES = 100_000_000  # A workbook's texts and styles, which are read at once.

@@ -1,34 +1,64 @@
 """The SQL that takes one attribute from a file's text to its value, nested ones included."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from starlake_dagster.engine.columns.expressions import let
-from starlake_dagster.engine.columns.values import conversion, is_rounded
-from starlake_dagster.engine.readers.source import NUMBER_MARK, FileField
+from starlake_dagster.engine.columns.values import Conversion, conversion, is_rounded, loses_digits
+from starlake_dagster.engine.readers.source import (
+    NO_TEXT,
+    NUMBER_MARK,
+    FileField,
+    as_json,
+    json_member,
+)
 from starlake_dagster.model.loads import Metadata
 from starlake_dagster.model.writing import Attribute, Type
 from starlake_dagster.sql.column_rules import UnsupportedRule
 from starlake_dagster.sql.column_rules.defaults import prepared_text
 from starlake_dagster.sql.column_rules.privacy import has_sql_privacy, hidden_value, privacy_method
-from starlake_dagster.sql.column_types import column_type, is_struct, value_type
+from starlake_dagster.sql.column_types import ValueType, column_type, is_struct, value_type
 from starlake_dagster.sql.quoting import identifier, literal
 
 _VALUE_CHARACTERS = 60
+_ITEM_FAULTS_SHOWN = 10
+_KEEP_DECIMALS = (
+    "has more than nine decimals. To keep them, declare the type {name: exact, primitiveType: "
+    'decimal, zone: "38,18"}, or with "38,9" to round them'
+)
+
+
+class Fault(NamedTuple):
+    """The SQL of a condition under which a row is rejected, and of the reason that is given."""
+
+    condition: str
+    reason: str
+
+
+def all_reasons(faults: Sequence[Fault]) -> str:
+    """Return the SQL of the reasons that hold, joined by semicolons, or of NULL if none does."""
+    return _joined([f"CASE WHEN {fault.condition} THEN {fault.reason} END" for fault in faults])
+
+
+def _joined(reasons: Sequence[str]) -> str:
+    if len(reasons) < 2:
+        return reasons[0] if reasons else NO_TEXT
+    return f"nullif(concat_ws('; ', {', '.join(reasons)}), '')"
 
 
 @dataclass(frozen=True)
 class FieldSql:
     """The SQL of one attribute: its text, its typed value, and what is stored after privacy.
 
-    Each part reads those before it by name. `faults` are WHEN clauses that give a reason to
-    reject the row. `rounded` tells whether the value lost decimals, for a type that can lose any.
+    Each part reads those before it by name. `rounded` tells whether the value lost decimals, for a
+    type that can lose any.
     """
 
     raw: str
     value: str
     stored: str
-    faults: list[str]
+    faults: list[Fault]
     rounded: str | None = None
 
 
@@ -37,7 +67,8 @@ class FieldRules:
     """Writes the SQL of a table's attributes.
 
     With `lenient`, the built-in date types take any ISO form. With `private`, no reason for a
-    rejection quotes a value. `marked_numbers` is for a field in the form `exact json`.
+    rejection quotes a value. `for_postgres` rejects what PostgreSQL cannot store. `nested_keys` is
+    that of `FileRows`, and `json_form` is the form of the field that a nested value is part of.
     """
 
     types: Mapping[str, Type]
@@ -45,48 +76,71 @@ class FieldRules:
     timezone: str
     lenient: bool
     private: bool
-    marked_numbers: bool = False
+    for_postgres: bool = False
+    nested_keys: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    json_form: str = "json"
 
     def rule(self, attribute: Attribute, field: FileField, raw: str, value: str) -> FieldSql:
         """Return an attribute's SQL. `raw` and `value` are the names that those parts get."""
-        if field.form == "exact json":
-            rules = replace(self, marked_numbers=True)
-            return rules.rule(attribute, FileField(field.sql, "json"), raw, value)
-        if not (attribute.array or is_struct(attribute)):
-            return self._scalar(attribute, field, raw, value, attribute.name)
-        document = field.sql if field.form == "json" else _as_json(f"nullif({field.sql}, '')")
-        result, fault = self._nested(attribute, raw, attribute.name, 0)
+        rules = replace(self, json_form=field.form) if field.is_json else self
         kind = column_type(attribute, self.types, "duckdb")
-        faults = [f"WHEN {fault} IS NOT NULL THEN {fault}"]
-        return FieldSql(document, f"CAST({result} AS {kind})", value, faults)
+        if attribute.array or is_struct(attribute):
+            document = field.sql if field.is_json else as_json(field.sql)
+            result, reason = rules._nested(attribute, raw, attribute.name, 0)
+            faults = [Fault(f"{reason} IS NOT NULL", reason)]
+            rule = FieldSql(document, f"CAST({result} AS {kind})", value, faults)
+        else:
+            rule = rules._scalar(attribute, field, raw, value, attribute.name)
+        if self.for_postgres and not attribute.ignore:
+            rule.faults.extend(_unfit_for_postgres(attribute.name, kind, rule.stored))
+        return rule
 
     def _scalar(
         self, attribute: Attribute, field: FileField, raw: str, value: str, path: str
     ) -> FieldSql:
-        kind = value_type(attribute.type, self.types)
+        kind = declared = value_type(attribute.type, self.types)
         column = column_type(attribute.model_copy(update={"array": False}), self.types, "duckdb")
         if field.form == "typed" and kind.primitive != "string":
-            own = value_type("short" if kind.primitive == "byte" else kind.primitive, {})
-            kind = replace(own, name=kind.name, zone=kind.zone if "time" in own.name else None)
-        rules = conversion(kind, column, self.timezone, lenient=self.lenient)
+            kind = _plainly_written(kind)
+        rules = self._conversion(kind, column, field)
         text = self._text(attribute, field, kind.primitive)
         faults = []
         if attribute.required:
-            faults.append(f"WHEN {raw} IS NULL THEN {literal(f'{path} is required, and is empty')}")
+            faults.append(Fault(f"{raw} IS NULL", literal(f"{path} is required, and is empty")))
         if rules.fails:
             reason = self._reason(path, raw, rules.expected, rules.hints)
-            faults.append(f"WHEN {raw} IS NOT NULL AND ({rules.fails(raw, value)}) THEN {reason}")
+            faults.append(Fault(f"{raw} IS NOT NULL AND ({rules.fails(raw, value)})", reason))
+        if not attribute.ignore and (lossy := loses_digits(declared, column, raw, value)):
+            faults.append(Fault(lossy, literal(f"{path} {_KEEP_DECIMALS}")))
         stored = hidden_value(attribute, value, column, "duckdb")
         return FieldSql(
             text, rules.value(raw), stored, faults, is_rounded(kind, column, raw, value)
         )
 
+    def _conversion(self, kind: ValueType, column: str, field: FileField) -> Conversion:
+        """Return the type's own conversion, widened to the values that the file has typed."""
+        own = conversion(kind, column, self.timezone, lenient=self.lenient)
+        if field.form == "cell" and kind.primitive in ("date", "timestamp"):
+            iso = conversion(_plainly_written(kind), column, self.timezone, lenient=True)
+            return replace(
+                own, value=lambda text: f"coalesce({own.value(text)}, {iso.value(text)})"
+            )
+        is_typed = field.form == "typed" or self.json_form == "typed json"
+        if is_typed and kind.primitive == "double" and (fails := own.fails):
+
+            def fails_unless_special(text: str, value: str) -> str:
+                special = f"regexp_full_match({text}, '(?i)-?(nan|inf|infinity)')"
+                return f"CASE WHEN {fails(text, value)} THEN {value} IS NULL OR NOT {special} END"
+
+            return replace(own, fails=fails_unless_special)
+        return own
+
     def _text(self, attribute: Attribute, field: FileField, primitive: str) -> str:
         text = field.sql
-        if field.form == "json":
+        if field.is_json:
             whole = f"nullif(CAST({text} AS VARCHAR), 'null')"
             text = whole if primitive == "variant" else f"json_extract_string({text}, '$')"
-            text = unmarked(text) if self.marked_numbers else text
+            text = unmarked(text) if self.json_form == "exact json" else text
         return prepared_text(text, attribute, primitive, self.metadata, literal)
 
     def _reason(self, path: str, raw: str, expected: str, hints: Mapping[str, str]) -> str:
@@ -113,7 +167,7 @@ class FieldRules:
         else:
             text, typed = f"t_{depth}", f"v_{depth}"
             rule = self._scalar(attribute, FileField(json, "json"), text, typed, path)
-            reason = f"CASE {' '.join(rule.faults)} END" if rule.faults else "CAST(NULL AS VARCHAR)"
+            reason = all_reasons(rule.faults)
             stored, reason = (let(typed, rule.value, part) for part in (rule.stored, reason))
             return let(text, rule.raw, stored), let(text, rule.raw, reason)
         absent = literal(f"{path} is required, and is empty") if attribute.required else "NULL"
@@ -128,8 +182,9 @@ class FieldRules:
         element = attribute.model_copy(update={"array": False, "required": False})
         value, fault = self._nested(element, item, path, depth)
         faults = f"list_transform({items}, lambda {item}: {fault})"
-        first = f"list_filter({faults}, lambda reason: reason IS NOT NULL)[1]"
-        return f"list_transform({items}, lambda {item}: {value})", first
+        found = f"list_filter({faults}, lambda reason: reason IS NOT NULL)[:{_ITEM_FAULTS_SHOWN}]"
+        reasons = f"nullif(array_to_string({found}, '; '), '')"
+        return f"list_transform({items}, lambda {item}: {value})", reasons
 
     def _members(self, attribute: Attribute, json: str, path: str, depth: int) -> tuple[str, str]:
         if privacy_method(attribute):
@@ -137,11 +192,11 @@ class FieldRules:
         name, values, faults = f"j_{depth}", [], []
         for child in attribute.attributes:
             value, fault = self._nested(child, name, f"{path}.{child.name}", depth)
-            member = _member(json, child.name)
+            member = json_member(json, self.nested_keys.get(f"{path}.{child.name}", [child.name]))
             faults.append(let(name, member, fault))
             if not child.ignore:
                 values.append(f"{identifier(child.final_name)} := {let(name, member, value)}")
-        return f"struct_pack({', '.join(values)})", f"coalesce({', '.join(faults)})"
+        return f"struct_pack({', '.join(values)})", _joined(faults)
 
 
 def unmarked(text: str) -> str:
@@ -149,14 +204,24 @@ def unmarked(text: str) -> str:
     return f"""regexp_replace({text}, '"{NUMBER_MARK}([^"]*)"|^{NUMBER_MARK}', '\\1', 'g')"""
 
 
-def _as_json(text: str) -> str:
-    return f"coalesce(TRY_CAST({text} AS JSON), to_json({text}))"
+def _plainly_written(kind: ValueType) -> ValueType:
+    """Return a type without its pattern or locale, for a value that was never text."""
+    own = value_type("short" if kind.primitive == "byte" else kind.primitive, {})
+    return replace(own, name=kind.name, zone=kind.zone if "time" in own.name else None)
 
 
-def _member(json: str, name: str) -> str:
-    """An object's member of that name, else of that name in another case."""
-    keys = f"list_filter(json_keys({json}), lambda k: lower(k) = lower({literal(name)}))"
-    key = (
-        f"CASE WHEN list_contains({keys}, {literal(name)}) THEN {literal(name)} ELSE {keys}[1] END"
-    )
-    return f"json_extract({json}, '/' || replace(replace({key}, '~', '~0'), '/', '~1'))"
+def _unfit_for_postgres(name: str, column: str, value: str) -> list[Fault]:
+    """Return the faults of values that DuckDB holds, but PostgreSQL's text and jsonb do not."""
+    nul = literal(f"{name} has a NUL character, which PostgreSQL cannot store")
+    if column.upper() in ("VARCHAR", "TEXT"):
+        return [Fault(f"contains({value}, chr(0))", nul)]
+    is_jsonb = column.upper().startswith(("JSON", "STRUCT"))
+    if not (is_jsonb or column.upper().startswith("VARCHAR")):
+        return []
+    json = f"CAST(to_json({value}) AS VARCHAR)"
+    faults = [Fault(rf"contains(replace({json}, '\\', ''), '\u0000')", nul)]
+    if is_jsonb:
+        bare = rf"""regexp_replace({json}, '"([^"\\]|\\.)*"', '0', 'g')"""
+        loose = literal(f"{name} has NaN or Infinity, which PostgreSQL's jsonb cannot store")
+        faults.append(Fault(f"regexp_matches({bare}, '(?i)nan|inf')", loose))
+    return faults

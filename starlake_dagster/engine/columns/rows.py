@@ -1,16 +1,25 @@
 """The SQL that applies a table's column rules, in the order that Starlake's Spark loader has."""
 
 import re
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import duckdb
 
 from starlake_dagster.engine.columns.clock import with_load_time
-from starlake_dagster.engine.columns.fields import FieldRules, FieldSql, unmarked
+from starlake_dagster.engine.columns.fields import (
+    Fault,
+    FieldRules,
+    FieldSql,
+    all_reasons,
+    unmarked,
+)
 from starlake_dagster.engine.columns.sha512 import hash_column
-from starlake_dagster.engine.columns.suspect_rows import suspect_rows
-from starlake_dagster.engine.readers.source import FileField, FileRows, LocalDatabase
+from starlake_dagster.engine.columns.totals import reject_totals
+from starlake_dagster.engine.columns.type_advice import refuse_doubtful_points, type_advice
+from starlake_dagster.engine.columns.unusual_text import unusual_text
+from starlake_dagster.engine.readers.source import DECIMAL_COMMA, FileField, FileRows, LocalDatabase
 from starlake_dagster.model.command import Log
 from starlake_dagster.model.loads import Metadata, Table
 from starlake_dagster.model.writing import Attribute, Type
@@ -24,6 +33,8 @@ from starlake_dagster.sql.quoting import identifier, literal
 CHECKED = "temp.main.sl_checked"
 ARRIVAL = "sl_arrival"
 _ROWS_IN_A_FILE = 2**40
+_REASONS_EXAMINED = 1000
+_COLUMNS_ADVISED = 5
 
 
 class TableRules:
@@ -88,9 +99,26 @@ class TableRules:
         if rounded:
             self._warn_of_rounding(database)
         if source.file_name:
-            columns = {f"v{index}": attribute for index, attribute in enumerate(self.fields)}
-            for doubt in suspect_rows(database, CHECKED, columns, private=self.private):
-                self._log.warning(f"{source.file_name}: {doubt}")
+            self._examine(database, source.file_name)
+
+    def advice(self, database: LocalDatabase, source: FileRows) -> list[str]:
+        """Return, for a checked file with rejected rows, the types that would read its values.
+
+        Raise FileFault if those rows show that the others may have been misread.
+        """
+        texts = self._texts(source, self._field_rules(source))
+        # A reason starts with its attribute's name, and follows the one before after a semicolon.
+        starts = ", ".join(literal(f"; {attribute.name} ") for attribute in self.fields)
+        reasons = f"(SELECT '; ' || sl_reason AS why FROM {CHECKED} WHERE why IS NOT NULL)"
+        if database.run(f"FROM {reasons} WHERE contains(why, '{DECIMAL_COMMA}') LIMIT 1"):
+            refuse_doubtful_points(database, texts, self.fields, self._types)
+        blamed = database.run(
+            f"SELECT DISTINCT place FROM (FROM {reasons} LIMIT {_REASONS_EXAMINED}), "
+            f"(SELECT unnest([{starts}]) AS start, unnest(range({len(self.fields)})) AS place) "
+            f"WHERE contains(why, start) ORDER BY 1 LIMIT {_COLUMNS_ADVISED}"
+        )
+        places = [place for (place,) in blamed]
+        return list(type_advice(database, texts, self.fields, places, self._types))
 
     def finished(self, file: Path, position: int) -> str:
         """Return the query of the good rows as the table stores them, with their arrival."""
@@ -101,19 +129,12 @@ class TableRules:
 
     def reject_empty_keys(self, database: LocalDatabase, key: Sequence[str], file: Path) -> None:
         """Reject the checked rows that would be stored with NULL in one of the `key` columns."""
-        reasons = " ".join(
-            f"WHEN {identifier(name)} IS NULL THEN {literal(f'{name} is a key, and is empty')}"
-            for name in key
+        reasons = all_reasons(
+            [Fault(f"{identifier(n)} IS NULL", literal(f"{n} is a key, and is empty")) for n in key]
         )
-        shown = (
-            f"{literal(field.name)}, CAST(v{index} AS VARCHAR)"
-            for index, field in enumerate(self.fields)
-            if not field.ignore
-        )
-        record = "NULL" if self.private else f"json_object({', '.join(shown)})"
-        judged = f"SELECT {ARRIVAL}, CASE {reasons} END AS sl_cause FROM ({self.finished(file, 0)})"
+        judged = f"SELECT {ARRIVAL}, {reasons} AS sl_cause FROM ({self.finished(file, 0)})"
         database.execute(
-            f"UPDATE {CHECKED} SET sl_reason = sl_cause, sl_record = {record} "
+            f"UPDATE {CHECKED} SET sl_reason = sl_cause, sl_record = {self._typed_record()} "
             f"FROM ({judged}) WHERE sl_cause IS NOT NULL AND rowid = {ARRIVAL}"
         )
 
@@ -133,6 +154,24 @@ class TableRules:
                 columns += [] if attribute.ignore else [attribute.final_name]
         return tuple(columns)
 
+    def _typed_record(self) -> str:
+        """Return the SQL that shows a row of the checked table, for the list of rejected rows."""
+        shown = (
+            f"{literal(field.name)}, CAST(v{index} AS VARCHAR)"
+            for index, field in enumerate(self.fields)
+            if not field.ignore
+        )
+        return "NULL" if self.private else f"json_object({', '.join(shown)})"
+
+    def _examine(self, database: LocalDatabase, file_name: str) -> None:
+        """Reject the totals rows of a file that a person may have written, and warn of odd text."""
+        columns = {f"v{index}": attribute for index, attribute in enumerate(self.fields)}
+        types = {name: kind for name, kind in database.columns(CHECKED).items() if name in columns}
+        reject_totals(database, CHECKED, types, self._typed_record())
+        texts = {name: each for name, each in columns.items() if types[name] == "VARCHAR"}
+        for doubt in unusual_text(database, CHECKED, texts) if texts else ():
+            self._log.warning(f"{file_name}: {doubt}")
+
     def _warn_of_rounding(self, database: LocalDatabase) -> None:
         for index, row, count in database.run(
             f"SELECT sl_rounded, min(rowid) + 1, count(*) FROM {CHECKED} "
@@ -147,19 +186,31 @@ class TableRules:
     def _field_rules(self, source: FileRows) -> list[FieldSql]:
         """Return the SQL of each field, whose text is the column t0, t1… and its value v0, v1…"""
         lenient = self.native or source.lenient
-        rules = FieldRules(self._types, self._metadata, self._timezone, lenient, self.private)
+        rules = FieldRules(
+            self._types,
+            self._metadata,
+            self._timezone,
+            lenient,
+            self.private,
+            for_postgres=self._dialect == "postgres",
+            nested_keys=source.nested_keys,
+        )
         return [
             rules.rule(attribute, field, f"t{index}", f"v{index}")
             for index, (attribute, field) in enumerate(zip(self.fields, source.fields, strict=True))
         ]
 
+    def _texts(self, source: FileRows, rules: list[FieldSql]) -> str:
+        """Return the query of each field's text, and of the fault of the row as a whole."""
+        raw = {f"t{index}": rule.raw for index, rule in enumerate(rules)}
+        return f"SELECT {_aliased(raw)}, {source.fault} AS sl_fault FROM {source.relation}"
+
     def _checked(self, source: FileRows, rules: list[FieldSql], rounded: list[str]) -> str:
         """Return the query of the checked table. `rounded` are the WHEN clauses of `sl_rounded`."""
-        raw, values, stored, shown = {"sl_fault": source.fault}, {}, {}, []
-        faults = ["WHEN sl_fault IS NOT NULL THEN sl_fault"]
+        values, stored, shown, faults = {}, {}, [], []
         for index, (attribute, field) in enumerate(zip(self.fields, source.fields, strict=True)):
             text, value, rule = f"t{index}", f"v{index}", rules[index]
-            raw[text], values[value], stored[value] = rule.raw, rule.value, rule.stored
+            values[value], stored[value] = rule.value, rule.stored
             faults += rule.faults
             if not attribute.ignore:
                 shown += [
@@ -168,10 +219,11 @@ class TableRules:
                 ]
         # In a ragged row a private value can stand in any column.
         record = "NULL" if self.private else f"json_object({', '.join(shown)})"
-        query = f"SELECT *, {_aliased(values)} FROM (SELECT {_aliased(raw)} FROM {source.relation})"
-        verdicts = {"sl_reason": faults} | ({"sl_rounded": rounded} if rounded else {})
-        cases = {name: f"CASE {' '.join(clauses)} END" for name, clauses in verdicts.items()}
-        query = f"SELECT *, {_aliased(cases)} FROM ({query})"
+        query = f"SELECT *, {_aliased(values)} FROM ({self._texts(source, rules)})"
+        # The fields of a row that is faulty as a whole are out of place, so they are not judged.
+        verdicts = {"sl_reason": f"coalesce(sl_fault, {all_reasons(faults)})"}
+        verdicts |= {"sl_rounded": f"CASE {' '.join(rounded)} END"} if rounded else {}
+        query = f"SELECT *, {_aliased(verdicts)} FROM ({query})"
         return (
             f"SELECT {_aliased(stored)}, {', '.join(verdicts)}, "
             f"CAST(CASE WHEN sl_reason IS NOT NULL THEN {record} END AS VARCHAR) AS sl_record "
@@ -192,8 +244,8 @@ def _aliased(expressions: Mapping[str, str]) -> str:
 
 
 def _check_attributes(attributes: Sequence[Attribute]) -> None:
-    names = [attribute.final_name.lower() for attribute in attributes]
-    if repeated := [name for name in names if names.count(name) > 1]:
+    names = Counter(attribute.final_name.lower() for attribute in attributes)
+    if repeated := [name for name, count in names.items() if count > 1]:
         raise UnsupportedRule(f"two attributes are named {repeated[0]}", "Rename one.")
     if all(a.ignore for a in attributes) or all(a.script for a in attributes):
         raise UnsupportedRule("it must read one attribute from the file, and store one")

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from starlake_dagster.engine.columns.dates import date_or_timestamp
 from starlake_dagster.engine.columns.time_zones import AMBIGUOUS_ZONES
+from starlake_dagster.engine.readers.source import DECIMAL_COMMA
 from starlake_dagster.model.patterns import to_python
 from starlake_dagster.sql.column_rules import UnsupportedRule
 from starlake_dagster.sql.column_rules.numbers import NumberSpelling, local_spelling
@@ -17,8 +18,8 @@ _ANYTHING = (".+", ".*")
 # Patterns that take every plainly written integer: ours, and those of Starlake's starter files.
 _ANY_INTEGER = (WHOLE_NUMBER, r"-?\d+", r"[-|\+|0-9][0-9]*")
 _NUMBER_HINTS = {
-    r"^[-+]?[0-9][0-9. ]*,[0-9][0-9,.]*$": "it has a decimal comma or a thousands separator",
-    r"^[-+]?[0-9]{1,3}([. '\x{a0}\x{202f}][0-9]{3})+": "it may have a thousands separator",
+    r"^[-+]?[0-9][0-9. \x{a0}\x{202f}]*,[0-9]+$": DECIMAL_COMMA,
+    r"^[-+]?[0-9]{1,3}([., '\x{a0}\x{202f}][0-9]{3})+": "it may have a thousands separator",
 }
 
 _DATE_HINTS = {
@@ -71,6 +72,21 @@ def is_rounded(kind: ValueType, column: str, text: str, value: str) -> str | Non
     too_long = f"regexp_matches({text}, '{point}[0-9]{{{places}}}0*[1-9][0-9]*$')"
     differs = f"abs(TRY_CAST({text} AS DOUBLE) - {value}::DOUBLE) > 1e-14 * abs({value}::DOUBLE)"
     return f"CASE WHEN contains(lower({text}), 'e') THEN {differs} ELSE {too_long} END"
+
+
+def loses_digits(kind: ValueType, column: str, text: str, value: str) -> str | None:
+    """Return the SQL that tells whether rounding changed a decimal whose size nobody chose.
+
+    The noise at the end of a printed double, as in 0.30000000000000004, does not count.
+    """
+    has_size = "duckdb" in kind.columns and "(" in kind.columns["duckdb"]
+    if has_size or (kind.zone or "").strip()[:1].isdigit():
+        return None
+    if not (rounded := is_rounded(kind, column, text, value)):
+        return None
+    noise = _matches(text, r"[-+]?[0-9]*[.,][0-9]*(0{5}|9{5})[0-9]{1,2}")
+    digits = f"length(ltrim(regexp_replace({text}, '[^0-9]', '', 'g'), '0'))"
+    return f"CASE WHEN {rounded} THEN NOT ({noise} AND {digits} BETWEEN 16 AND 17) END"
 
 
 def _matches(text: str, pattern: str) -> str:

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,6 +11,7 @@ import yaml
 
 from starlake_dagster.engine.inference.names import file_family
 from starlake_dagster.engine.inference.tables import InferredTable, infer_table
+from starlake_dagster.engine.inference.type_file import with_types
 from starlake_dagster.engine.readers.source import FileFault
 from starlake_dagster.errors import StarlakeError
 from starlake_dagster.metadata.files import CONFIG, SUFFIX
@@ -27,7 +29,40 @@ application:
       options:
         url: "jdbc:duckdb:{{SL_ROOT}}/datasets/duckdb.db"
         driver: org.duckdb.DuckDBDriver
+  dagRef:
+    load: loads
+    transform: transforms
 """
+_DAG = """\
+version: 1
+dag:
+  comment: %s
+  template: %s
+  filename: "%s"
+  options:
+    runner: duckdb # Remove this line to call the Starlake CLI, which needs Java.
+    %s
+"""
+_DAGS = {
+    "loads": (
+        "Loads the files of {{domain}} as they land",
+        "load/dagster__scheduled_table__shell.py.j2",
+        "load_{{domain}}.py",
+        "pre_load_strategy: imported",
+    ),
+    "transforms": (
+        "Refreshes what is downstream of a load",
+        "transform/dagster__scheduled_task__shell.py.j2",
+        "transforms.py",
+        "dataset_triggering_strategy: any",
+    ),
+}
+# Messages of the readers name a table's settings. For a sample, the command's flags stand in.
+_FLAGS = {
+    "set metadata.encoding to": "give --encoding as",
+    "set metadata.options.sheet to": "give --sheet as",
+    "set metadata.options.entry to": "give --entry as",
+}
 _DOMAIN = """\
 version: 1
 load:
@@ -59,6 +94,7 @@ def add_table(
     table_name: str | None,
     encoding: str | None,
     with_header: bool | None,
+    options: Mapping[str, str],
 ) -> AddedTable:
     """Write the YAML of the table that a sample belongs to. A failure writes nothing."""
     root, file = Path(os.path.abspath(root)), Path(os.path.abspath(file))
@@ -91,16 +127,19 @@ def add_table(
             types=reader.types if reader else {},
             encoding=encoding,
             with_header=with_header,
+            options=options,
         )
     except (FileFault, duckdb.Error, OSError) as error:
-        cause = (
-            str(error).partition("\n")[0].replace("set metadata.encoding to", "give --encoding as")
-        )
+        cause = str(error).partition("\n")[0]
+        for setting, flag in _FLAGS.items():
+            cause = cause.replace(setting, flag)
         raise StarlakeError(f"No table was inferred from {file}: {cause}") from None
 
     texts = {}
     if not any(folder.glob("application.*")):
         texts[folder / f"application{SUFFIX}"] = _APPLICATION
+        dags = {folder / f"dags/{dag}{SUFFIX}": _DAG % parts for dag, parts in _DAGS.items()}
+        texts |= {path: text for path, text in dags.items() if not path.exists()}
     landing = domain.metadata.directory or f"{root}/incoming/{domain.name}"
     if not (place / CONFIG).exists():
         # A sample that lies in the usual landing folder is where the next files will come too.
@@ -110,7 +149,10 @@ def add_table(
             variable, landing = "{{SL_DATASETS}}", f"{datasets}/incoming/{domain.name}"
         texts[place / CONFIG] = _DOMAIN % (domain.name, f"{variable}/incoming/{domain.name}")
     texts[place / f"{name}{SUFFIX}"] = _yaml({"version": 1, "table": table.keys})
-    _create_all(texts)
+    types = Path(reader.application.types if reader else folder / "types") / f"types{SUFFIX}"
+    if table.new_types:
+        texts[types] = with_types(types, table.new_types)
+    _create_all(texts, replacing=types)
     landing = landing if "://" in landing else str(root / landing)
     return AddedTable(domain.final_name, table, list(texts), landing, reader is None)
 
@@ -142,15 +184,17 @@ def _yaml(document: dict[str, Any]) -> str:
     return text.replace(r"\uFFFE", r"\u007B")
 
 
-def _create_all(texts: dict[Path, str]) -> None:
-    """Create every file or none. None that exists is overwritten."""
+def _create_all(texts: dict[Path, str], *, replacing: Path) -> None:
+    """Create every file or none. Only `replacing` may exist, and it must come last."""
     created = []
     try:
         for path, text in texts.items():
             path.parent.mkdir(parents=True, exist_ok=True)
-            with path.open("x", encoding="utf-8") as output:
-                created.append(path)
+            draft = Path(f"{path}.new") if path == replacing else path
+            with draft.open("x", encoding="utf-8", newline="") as output:
+                created.append(draft)
                 output.write(text)
+            draft.replace(path)
     except OSError as error:
         for made in created:
             made.unlink()

@@ -10,22 +10,30 @@ from typing import Any, NamedTuple
 import duckdb
 
 from starlake_dagster.engine.columns.rows import CHECKED, TableRules
-from starlake_dagster.engine.inference.samples import Keys, describe
+from starlake_dagster.engine.columns.totals import TOTALS_ROW
+from starlake_dagster.engine.inference.names import Keys
+from starlake_dagster.engine.inference.samples import describe
+from starlake_dagster.engine.inference.value_types import TypeChooser
 from starlake_dagster.engine.readers import reader_for
 from starlake_dagster.engine.readers.source import FileFault, FileToRead
 from starlake_dagster.model.loads import Metadata, Table
 from starlake_dagster.model.writing import Type
+from starlake_dagster.sql.quoting import literal
 
 # Left out where the table would inherit the same value.
 _USUALLY_INHERITED = ("quote", "escape", "options", "multiline", "array")
 
 
 class InferredTable(NamedTuple):
-    """What goes under `table:`, how many rows the sample has, and what a load of it warns of."""
+    """What goes under `table:`, how many rows the sample has, and what a load of it warns of.
+
+    `new_types` are those that the table uses, and that the project has yet to declare.
+    """
 
     keys: Keys
     rows: int
     warnings: list[str]
+    new_types: list[Type]
 
 
 class _ScratchDatabase:
@@ -59,10 +67,12 @@ def infer_table(
     types: Mapping[str, Type],
     encoding: str | None,
     with_header: bool | None,
+    options: Mapping[str, str],
 ) -> InferredTable:
-    """Return a table that loads the file with no rejected row, or raise FileFault.
+    """Return a table that loads the file with no bad row, or raise FileFault.
 
-    `inherited` is the domain's metadata, and `types` are the project's own.
+    `inherited` is the domain's metadata, and `types` are the project's own. `options` choose a
+    workbook's sheet or an archive's entry.
     """
     encoding = encoding or inherited.encoding
     with (
@@ -71,18 +81,19 @@ def infer_table(
     ):
         connection.execute("SET enable_progress_bar = false; SET TimeZone = 'UTC'")
         database, log = _ScratchDatabase(connection), _Warnings()
+        chooser = TypeChooser(database, types, log)
         sample = FileToRead(
             file,
-            Metadata(encoding=encoding),
+            Metadata(encoding=encoding, options=dict(options)),
             (),
-            types,
+            chooser.types,
             database,
             Path(folder),
             log,
             native=False,
             private=False,
         )
-        metadata, attributes = describe(sample, with_header=with_header)
+        metadata, attributes = describe(sample, chooser, with_header=with_header)
         for key in _USUALLY_INHERITED:
             if metadata.get(key) == getattr(inherited, key):
                 del metadata[key]
@@ -92,12 +103,16 @@ def infer_table(
         while rejected := _first_rejected_row(sample, keys, inherited):
             row, reason = rejected
             # A type that does not take all its values gives way to text.
-            blamed = (each for path, each in _typed(attributes) if reason.startswith(f'{path} "'))
+            blamed = (each for path, each in _typed(attributes) if reason.startswith(f"{path} "))
             if (attribute := next(blamed, None)) is None:
                 raise FileFault(f"its row {row} would be rejected, as {reason}. Mend that row.")
             attribute["type"] = "string"
-        [(rows,)] = database.run(f"SELECT count(*) FROM {CHECKED}")
-        return InferredTable(keys, rows, list(dict.fromkeys(log)))
+        [(rows, totals)] = database.run(f"SELECT count(*), count(sl_reason) FROM {CHECKED}")
+        if totals:
+            log.warning(f"The sample has {totals} totals row(s), which a load leaves out.")
+        used = {attribute["type"] for _, attribute in _typed(attributes)}
+        new_types = [kind for kind in chooser.added if kind.name in used]
+        return InferredTable(keys, rows - totals, list(dict.fromkeys(log)), new_types)
 
 
 def _first_rejected_row(
@@ -119,9 +134,8 @@ def _first_rejected_row(
     for rows in read(replace(sample, metadata=settings, attributes=rules.fields)):
         with suppress(duckdb.InvalidInputException):
             rules.check(sample.database, rows)
-            query = (
-                f"SELECT rowid + 1, sl_reason FROM {CHECKED} WHERE sl_reason IS NOT NULL LIMIT 1"
-            )
+            bad = f"FROM {CHECKED} WHERE sl_reason <> {literal(TOTALS_ROW)}"
+            query = f"SELECT rowid + 1, sl_reason {bad} LIMIT 1"
             return next(((row, reason) for row, reason in sample.database.run(query)), None)
     raise FileFault("DuckDB cannot read its values. Choose another sample.")
 

@@ -2,16 +2,20 @@
 
 from collections.abc import Callable, Iterator
 
+import duckdb
 from pydantic import ValidationError
 
 from starlake_dagster.engine.readers.csv import read_delimited
 from starlake_dagster.engine.readers.fixed_width import read_fixed_width
 from starlake_dagster.engine.readers.json import read_json
-from starlake_dagster.engine.readers.nested_keys import report_nested_keys
+from starlake_dagster.engine.readers.nested_keys import with_nested_keys
+from starlake_dagster.engine.readers.packing import is_workbook, unpacked
 from starlake_dagster.engine.readers.parquet import read_parquet
 from starlake_dagster.engine.readers.source import FileRows, FileToRead
 from starlake_dagster.engine.readers.text import codec_name
+from starlake_dagster.engine.readers.workbook import read_workbook
 from starlake_dagster.engine.readers.xml import read_xml
+from starlake_dagster.model import limits
 from starlake_dagster.model.command import Log
 from starlake_dagster.model.loads import Metadata, Table
 from starlake_dagster.sql.column_rules import UnsupportedRule
@@ -33,7 +37,7 @@ _SAME_AS = {
     **{name: name for name in ("quote", "escape", "encoding", "multiline")},
     "header": "with_header",
 }
-_USED = ("skip", "rowtag", "attributeprefix", "valuetag", *_SAME_AS)
+_USED = ("skip", "sheet", "entry", "rowtag", "attributeprefix", "valuetag", *_SAME_AS)
 
 
 def reader_for(table: Table, log: Log) -> tuple[Reader, Metadata]:
@@ -60,14 +64,24 @@ def reader_for(table: Table, log: Log) -> tuple[Reader, Metadata]:
 
 
 def _read(reading: FileToRead) -> Iterator[FileRows]:
-    for rows in _READERS[reading.metadata.format](reading):
-        report_nested_keys(reading, rows)
-        yield rows
+    reading = unpacked(reading)
+    read = _READERS[reading.metadata.format]
+    if read is read_delimited and is_workbook(reading.file):
+        read = read_workbook
+    for rows in read(reading):
+        try:
+            matched = with_nested_keys(reading, rows)
+        except duckdb.InvalidInputException:
+            # The caller meets the same fault in these rows, and asks for the next way.
+            matched = rows
+        yield matched
 
 
 def _check(table: Table, metadata: Metadata) -> None:
     """Raise UnsupportedRule for settings with which no file could be read."""
     codec_name(metadata.encoding)
+    if len(table.attributes) > limits.COLUMNS:
+        raise UnsupportedRule(f"it has over {limits.COLUMNS:,} attributes", "Split the table.")
     if not metadata.options.get("skip", "0").isdecimal():
         raise UnsupportedRule("the option skip is not a number of lines")
     if metadata.format == "DSV":

@@ -14,28 +14,37 @@ from starlake_dagster.engine.readers.csv_quotes import (
     quote_fault,
     with_one_escape,
 )
-from starlake_dagster.engine.readers.names import NameMatch, match_or_fail
+from starlake_dagster.engine.readers.names import NameMatch, match_or_fail, refuse_too_many
 from starlake_dagster.engine.readers.source import (
+    DECIMAL_COMMA,
     NO_TEXT,
     REORDERED_HEADER,
+    ColumnDrift,
     FileFault,
     FileField,
     FileRows,
     FileToRead,
     file_arguments,
 )
-from starlake_dagster.engine.readers.text import TextFile, first_lines, from_first_row, plain_text
-from starlake_dagster.sql.column_types import value_type
+from starlake_dagster.engine.readers.text import (
+    TextFile,
+    first_lines,
+    from_first_row,
+    long_row_fault,
+    plain_text,
+    refuse_long_lines,
+)
+from starlake_dagster.model import limits
+from starlake_dagster.sql.column_types import is_struct, value_type
 from starlake_dagster.sql.quoting import literal
 
-LONGEST_ROW = 2_000_000
 MOST_EXTRA_FIELDS = 1000
 # No field is NULL to DuckDB, so that NULL can mean a field that a short row lacks.
 NEVER_NULL = "nullstr = chr(2) || chr(3)"
 _ROWS_SAMPLED = 20
 # Spaces, tabs, the end-of-file mark of DOS, and the byte order mark of a file that was appended.
 _PADDING = literal(" \t\x1a\ufeff")
-_SPLIT_VALUE = "an unquoted separator, such as a decimal comma, may be splitting a value"
+_SPLIT_VALUE = "a separator that is not in quotes may be splitting a value"
 
 
 @dataclass(frozen=True)
@@ -75,6 +84,8 @@ def read_delimited(reading: FileToRead) -> Iterator[FileRows]:
     text = from_first_row(TextFile(plain_text(reading)), skip, reading.scratch)
     if not (lines := first_lines(text.path)):
         return
+    refuse_wide_header(lines, metadata.separator.replace("\\t", "\t"), metadata.quote)
+    refuse_long_lines(text)
     separator, title_lines = find_layout(reading, lines)
     if title_lines:
         text = from_first_row(text, title_lines, reading.scratch)
@@ -87,31 +98,34 @@ def read_delimited(reading: FileToRead) -> Iterator[FileRows]:
     header = sample[0] if metadata.with_header else []
     if any("\n" in name for name in header):
         _check_header_ends(first_lines(file.path), *signs)
-    match = _match(reading, header)
+    match = _match(reading, _with_unnamed_columns(header, sample[1:]))
     width = len(header or reading.attributes)
-    if header and not header[-1].strip():
-        _warn_of_unnamed_values(reading, sample)
     check_quotes(reading, file, separator, width, text.first_line)
     scan = _Scan(
         f"{file_arguments(file.path)}, auto_detect = false, compression = 'none', {NEVER_NULL}, "
         f"header = {metadata.with_header}, delim = {literal(separator)}, "
         f"quote = {literal(metadata.quote)}, escape = {literal(file.escape)}, "
-        f"max_line_size = {LONGEST_ROW}",
+        f"max_line_size = {limits.ROW_BYTES + 2}",
         header,
         text.first_line,
     )
     rows = FileRows(
         scan.rows(width),
         [FileField(f"c{found[0]}") if found else FileField() for found in match.places],
-        fault=_reordered_header(header),
-        missing_columns=match.missing,
-        undeclared_columns=match.undeclared,
+        fault=f"coalesce({_reordered_header(header)}, {_unnamed_value(header, match)})",
+        drifts=[ColumnDrift(match.missing, match.undeclared)],
         file_name=reading.file.name,
     )
     # Before version 2, DuckDB drops empty fields at the end of a long row without a word.
     if all(len(row) <= width for row in sample):
         yield rows
     yield _ragged(reading, scan, width, rows, separator)
+
+
+def refuse_wide_header(lines: list[str], separator: str, quote: str) -> None:
+    """Fail a file whose first rows have too many fields, before any work that grows with them."""
+    for row in islice(split_rows(lines, separator, quote), 1):
+        refuse_too_many(len(row), "column")
 
 
 def _reordered_header(header: Sequence[str]) -> str:
@@ -149,12 +163,28 @@ def _check_header_ends(lines: list[str], separator: str, quote: str, escape: str
         raise FileFault("a quote in its header is not closed. Close it.") from None
 
 
-def _warn_of_unnamed_values(reading: FileToRead, sample: list[list[str]]) -> None:
-    if any(len(row) == len(sample[0]) and row[-1].strip() for row in sample):
-        reading.log.warning(
-            f"{reading.file.name} has values in a last column with no name: they are not loaded. "
-            f"If the header only ends in a separator, {_SPLIT_VALUE}."
-        )
+def _with_unnamed_columns(header: Sequence[str], rows: list[list[str]]) -> list[str]:
+    """Return the header, with Spark's name for each column that has values and no name."""
+    filled = {place for row in rows for place, value in enumerate(row) if value.strip()}
+    return [
+        f"_c{place}" if place in filled and not name.strip() else name
+        for place, name in enumerate(header)
+    ]
+
+
+def _unnamed_value(header: Sequence[str], match: NameMatch) -> str:
+    """Return the SQL that rejects a row with a value beyond the last column that has a name.
+
+    The header then ends in a separator, which hides that the row has a field too many.
+    """
+    used = {place for found in match.places for place in found}
+    last = max((p for p, name in enumerate(header) if name.strip() or p in used), default=0)
+    cases = [
+        f"WHEN trim(c{place}, {_PADDING}) <> '' THEN 'it has a value in column {place + 1}, which "
+        f"has no name: {_SPLIT_VALUE}, or else declare the attribute _c{place}'"
+        for place in range(last + 1, len(header))
+    ]
+    return f"CASE {' '.join(cases)} END" if cases else NO_TEXT
 
 
 def _match(reading: FileToRead, header: Sequence[str]) -> NameMatch:
@@ -190,6 +220,8 @@ def _ragged(
         fits = "true"
     trailing = f": it ends with a trailing separator, or else {_SPLIT_VALUE}"
     cause = f"if(sl_trailing, '{trailing}', ': {_SPLIT_VALUE}')"
+    if pairs := _split_numbers(reading, rows, separator):
+        cause = f"concat({cause}, if({' OR '.join(pairs)}, ', as {DECIMAL_COMMA}', ''))"
     fault = (
         f"CASE WHEN NOT ({fits}) THEN concat('it has ', sl_fields, ' fields, not {width}', "
         f"CASE WHEN sl_fields > {width} THEN {cause} END) ELSE {rows.fault} END"
@@ -202,14 +234,20 @@ def _every_row_trails(
 ) -> bool:
     """Return whether every row has the same empty fields too many, and no other reason for it."""
     tests = [f"min(sl_fields) = max(sl_fields) AND bool_and(sl_trailing AND sl_fields > {width})"]
-    for attribute, field in zip(reading.attributes, rows.fields, strict=True):
-        place = int(field.sql[1:]) if field != FileField() else width
-        if separator == "," and place < width - 1 and not attribute.attributes:
-            if value_type(attribute.type, reading.types).primitive in ("double", "decimal"):
-                # `2,5,` may as well be one number, followed by an empty last column.
-                pair = f"c{place} || ',' || c{place + 1}"
-                tests.append(f"NOT bool_and(regexp_full_match({pair}, '-?[0-9]+,[0-9]+'))")
+    # `2,5,` may as well be one number, followed by an empty last column.
+    tests += [f"NOT bool_and({pair})" for pair in _split_numbers(reading, rows, separator)]
     return bool(reading.database.run(f"SELECT {' AND '.join(tests)} FROM {relation}")[0][0])
+
+
+def _split_numbers(reading: FileToRead, rows: FileRows, separator: str) -> list[str]:
+    """Return, for each column of fractions, the SQL that tells if a comma may have split it."""
+    tests = []
+    for attribute, field in zip(reading.attributes, rows.fields, strict=True):
+        if separator == "," and field != FileField() and not is_struct(attribute):
+            if value_type(attribute.type, reading.types).primitive in ("double", "decimal"):
+                pair = f"concat({field.sql}, ',', c{int(field.sql[1:]) + 1})"
+                tests.append(f"regexp_full_match({pair}, '-?[0-9]+([.][0-9]{{3}})*,[0-9]+')")
+    return tests
 
 
 def _most_fields(reading: FileToRead, scan: _Scan, width: int) -> int:
@@ -228,7 +266,7 @@ def _most_fields(reading: FileToRead, scan: _Scan, width: int) -> int:
         found = re.search(r"Line: (\d+)", message)
         line = f"line {int(found[1]) + scan.first_line - 1}" if found else "some line"
         if re.search(r"(?m)^Maximum line size", message):
-            raise FileFault(f"{line} is over {LONGEST_ROW:,} bytes. Is a quote left open?")
+            raise long_row_fault(line)
         if not re.search(r"(?m)^Expected Number of Columns", message):
             raise quote_fault(line)
     raise FileFault(f"{line} has over {MOST_EXTRA_FIELDS:,} fields too many. Mend that line.")

@@ -13,6 +13,7 @@ from starlake_dagster.engine.readers.names import count_matches, loose_spelling
 from starlake_dagster.engine.readers.source import FileFault, FileToRead, sql_path
 
 MOST_TITLE_LINES = 50
+_SNIFFED = 10_000
 
 
 class Layout(NamedTuple):
@@ -59,7 +60,8 @@ def find_layout(reading: FileToRead, lines: list[str]) -> Layout:
         names = ((each.name, each.final_name) for each in attributes)
         if spelt and sum(any(loose_spelling(n) in spelt for n in pair) for pair in names) > best:
             for separator in dict.fromkeys((declared.separator, _sniff(reading, [line]))):
-                count = count_matches(_first_row(reading, lines[number:], separator), attributes)
+                row = _first_row(reading, lines[number:], separator)
+                count = count_matches(row, attributes)
                 if count > best:
                     best, layout = count, Layout(separator, number)
     if best * 2 <= len(attributes):
@@ -97,7 +99,8 @@ def _first_row(reading: FileToRead, lines: list[str], separator: str) -> list[st
 def _sniff(reading: FileToRead, lines: list[str]) -> str:
     """Return the separator that DuckDB finds in some lines, or a comma if it finds none."""
     sample = reading.scratch / "sample"
-    sample.write_bytes("".join(lines).encode())
+    # The sniffer's work grows with the columns, and the start of a line shows its separator.
+    sample.write_bytes("".join(line[:_SNIFFED].rstrip("\n") + "\n" for line in lines).encode())
     options = "all_varchar = true, ignore_errors = true"
     try:
         [(found,)] = reading.database.run(

@@ -7,12 +7,11 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-from starlake_dagster.engine.readers.source import FileFault, FileToRead
-from starlake_dagster.engine.readers.text import CHUNK
+from starlake_dagster.engine.readers.source import CHUNK, FileFault, FileToRead
+from starlake_dagster.engine.readers.text import line_at, long_row_fault
+from starlake_dagster.model import limits
 
 _NO_QUOTING = 'set metadata.quote to "" if the file does not quote its values'
-# Ordinary text holds these, so a value of several lines may look like several rows by chance.
-_PUNCTUATION = (",", ";")
 
 
 class QuotedFile(NamedTuple):
@@ -26,23 +25,20 @@ def with_one_escape(reading: FileToRead, path: Path, separator: str) -> QuotedFi
     """Return the file in a form that DuckDB reads rightly.
 
     Files write a quote within a value doubled or escaped, and some do both. DuckDB reads one way
-    only, so such a file is copied with every quote doubled.
+    only, so such a file is copied with every quote doubled. Unless `metadata.escape` is set, a file
+    that is sound without escapes has none, so that its backslashes are kept.
     """
     quote, escape = reading.metadata.quote, reading.metadata.escape
     if not quote or escape in ("", quote):
         return QuotedFile(path, quote)
     s, q, e = (re.escape(text).encode() for text in (separator, quote, escape))
+    if not (_contains(path, escape.encode()) and _contains(path, quote.encode())):
+        return QuotedFile(path, quote)
     with _mapped(path) as data:
-        if data.find(escape.encode()) < 0 or data.find(quote.encode()) < 0:
-            return QuotedFile(path, quote)
         if not re.search(b"%b[%b%b]" % (e, q, e), data):
             return QuotedFile(path, quote)
-        if "escape" not in reading.metadata.model_fields_set and _escapes_only_itself(data, q, e):
-            reading.log.warning(
-                f"{reading.file.name} has {escape * 2} within quotes, which is read as {escape}. "
-                f"To keep both, set metadata.escape to '{quote}'. If one is right, set it to "
-                f"'{escape}'."
-            )
+        if "escape" not in reading.metadata.model_fields_set and not _needs_escapes(data, s, q, e):
+            return QuotedFile(path, quote)
         # DuckDB would drop the backslash of `C:\dir`, run on past `dir\"`, and refuse `""`.
         lone = b"%b(?:[^%b%b]|%b(?:%b|\n|$))" % (e, q, e, q, s)
         doubled = b"%b%b(?:(?<![%b%b\n]..)|(?![%b\n]|$))" % (q, q, e, s, s)
@@ -53,12 +49,24 @@ def with_one_escape(reading: FileToRead, path: Path, separator: str) -> QuotedFi
     return QuotedFile(copy, quote)
 
 
-def _escapes_only_itself(data: mmap.mmap, q: bytes, e: bytes) -> bool:
-    """Return whether the file has two backslashes within quotes, and never one before a quote."""
-    if re.search(b"(?<!%b)%b%b" % (e, e, q), data):
+def _contains(path: Path, sign: bytes) -> bool:
+    with path.open("rb") as stream:
+        return any(sign in chunk for chunk in iter(lambda: stream.read(CHUNK), b""))
+
+
+def _needs_escapes(data: mmap.mmap, s: bytes, q: bytes, e: bytes) -> bool:
+    """Return whether a line has a quote that is out of place unless a backslash escapes one."""
+    escaped = re.compile(e + q)
+    if not escaped.search(data):
         return False
-    values = re.finditer(b"%b[^%b]*%b" % (q, q, q), data)
-    return any(re.search(e + e, value[0]) for value in values)
+    value = b"(?:^|(?<=%b)|(?<=%b ))%b[^%b]*(?:%b%b[^%b]*)*%b(?=%b|$)" % (s, s, q, q, q, q, q, q, s)
+    line_end = 0
+    for found in re.finditer(b"%b|(%b)" % (value, q), data, re.MULTILINE):
+        if found[1] and found.start() >= line_end:
+            line_end = data.find(b"\n", found.end()) + 1 or len(data)
+            if escaped.search(data, data.rfind(b"\n", 0, found.start()) + 1, line_end):
+                return True
+    return False
 
 
 def _double_quotes(data: mmap.mmap, copy: Path, s: bytes, q: bytes, e: bytes, quote: bytes) -> None:
@@ -83,30 +91,52 @@ def _double_quotes(data: mmap.mmap, copy: Path, s: bytes, q: bytes, e: bytes, qu
 def check_quotes(
     reading: FileToRead, file: QuotedFile, separator: str, width: int, first_line: int
 ) -> None:
-    """Report a quote that is never closed, and two stray ones that join several rows.
+    """Fail on a quote that is never closed, two that join several rows, or too long a row.
 
-    DuckDB may drop the rest of a file at the first, and cannot tell the second from a value of
-    several lines. Joined rows fail the file, but get only a warning where the separator is
-    punctuation. `metadata.multiline` says that such values are meant.
+    DuckDB may drop the rest of a file at the first and the last, and cannot tell the second from
+    a value of several lines. `metadata.multiline` says that such values are meant.
     """
-    quote, sign = reading.metadata.quote, separator.encode()
+    quote = reading.metadata.quote
     if not quote or not (file.escape != quote or _has_open_line(file.path, quote)):
         return
+
+    def line(offset: int) -> int:
+        return first_line + line_at(file.path, offset) - 1
+
     may_join = width > 1 and not reading.metadata.multiline
+    row_start = row_end = 0
     with _mapped(file.path) as data:
         for found in _values_on_open_lines(data, separator, quote, file.escape):
-            start, position = found.span()
-            if not found[2]:
-                raise quote_fault(f"line {first_line + _lines_before(data, start)}")
-            if not may_join or b"\n" not in found[1] or sign not in found[1]:
-                continue
-            end = data.find(b"\n", position)
-            lines = data[data.rfind(b"\n", 0, start) + 1 : end if end > 0 else None].split(b"\n")
-            is_chance = separator in _PUNCTUATION and len(lines) == width == 2
-            if not is_chance and all(line.count(sign) == width - 1 for line in lines):
-                line = first_line + _lines_before(data, start)
-                _report_joined_rows(reading, separator, line, line + len(lines) - 1)
-                may_join = False
+            if found.start(2) == found.end(2):
+                raise quote_fault(f"line {line(found.start())}")
+            if found.start() >= row_end:
+                row_start = data.rfind(b"\n", 0, found.start()) + 1
+            if found.end() >= row_end:
+                row_end = data.find(b"\n", found.end()) + 1 or len(data)
+            if row_end - row_start > limits.ROW_BYTES + 1:
+                raise long_row_fault(f"line {line(row_start)}")
+            if may_join and b"\n" in found[1]:
+                text = data[data.rfind(b"\n", 0, found.start()) + 1 : row_end]
+                if _are_rows(text.decode(), found[1].decode(), separator, width):
+                    raise FileFault(
+                        f"quotes join lines {line(found.start())} to {line(found.end() - 1)} into "
+                        "one row, though they look like rows of their own. Remove the quotes, "
+                        f"{_NO_QUOTING}, or set metadata.multiline if values do span lines."
+                    )
+
+
+def _are_rows(text: str, quoted: str, separator: str, width: int) -> bool:
+    """Return whether the lines that a quoted value spans would be rows without its quotes."""
+    # In prose and in addresses, a space or the line's end follows each comma.
+    is_punctuation = separator in (",", ";") and not re.search(f"{separator}(?![ \n])", quoted)
+    if is_punctuation:
+        return False
+    lines = [line for line in text.split("\n") if line.strip()]
+    fits = [line.count(separator) == width - 1 for line in lines]
+    # Other values on these lines may be quoted rightly, and hold separators.
+    for place in (0, -1):
+        fits[place] |= re.sub(r'"[^"]*"', "", lines[place]).count(separator) == width - 1
+    return fits[0] and fits[-1] and sum(fits) * 2 > len(fits)
 
 
 def _values_on_open_lines(
@@ -139,24 +169,10 @@ def quote_fault(line: str) -> FileFault:
     )
 
 
-def _report_joined_rows(reading: FileToRead, separator: str, first: int, last: int) -> None:
-    doubt = (
-        f"quotes join lines {first} to {last} into one row, though each looks like a row of its "
-        f"own. Either {_NO_QUOTING}, or set metadata.multiline if values do span lines."
-    )
-    if separator not in _PUNCTUATION:
-        raise FileFault(doubt)
-    reading.log.warning(f"{reading.file.name}: {doubt}")
-
-
 @contextmanager
 def _mapped(path: Path) -> Iterator[mmap.mmap]:
     with path.open("rb") as stream, mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as data:
         yield data
-
-
-def _lines_before(data: mmap.mmap, end: int) -> int:
-    return sum(data[at : min(at + CHUNK, end)].count(b"\n") for at in range(0, end, CHUNK))
 
 
 def _has_open_line(path: Path, quote: str) -> bool:

@@ -20,6 +20,7 @@ from starlake_dagster.engine.readers.text import (
     first_lines,
     from_first_row,
     plain_text,
+    refuse_long_lines,
 )
 from starlake_dagster.sql.column_types import is_struct, value_type
 from starlake_dagster.sql.quoting import literal
@@ -32,7 +33,9 @@ _FILLER = "\uffff"
 def read_fixed_width(reading: FileToRead) -> Iterator[FileRows]:
     """Yield the file's lines, cut at the attributes' positions."""
     skip = int(reading.metadata.options.get("skip", 0))
-    path = from_first_row(TextFile(plain_text(reading)), skip, reading.scratch).path
+    text = from_first_row(TextFile(plain_text(reading)), skip, reading.scratch)
+    refuse_long_lines(text)
+    path = text.path
     if not (lines := first_lines(path)):
         return
     refuse_error_page("".join(lines))

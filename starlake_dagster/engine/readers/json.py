@@ -12,21 +12,25 @@ from starlake_dagster.engine.readers.error_pages import (
     error_page_fault,
     refuse_error_page,
 )
-from starlake_dagster.engine.readers.names import count_matches, match_or_fail
+from starlake_dagster.engine.readers.names import count_matches, match_or_fail, refuse_too_many
+from starlake_dagster.engine.readers.nested_keys import refuse_twin_keys
 from starlake_dagster.engine.readers.source import (
     NUMBER_MARK,
+    ColumnDrift,
     FileFault,
     FileField,
     FileRows,
     FileToRead,
     file_arguments,
+    first_json_value,
     json_pointer,
 )
-from starlake_dagster.engine.readers.text import head, plain_text
+from starlake_dagster.engine.readers.text import first_long_line, head, plain_text
+from starlake_dagster.model import limits
 from starlake_dagster.model.writing import Attribute
 from starlake_dagster.sql.column_types import is_struct, value_type
 
-LARGEST_OBJECT = 256 << 20
+_SMALLEST_BUFFER = 16 << 20
 _FAULT = (
     "CASE WHEN json IS NULL THEN 'it is not valid JSON' "
     "WHEN json_type(json) <> 'OBJECT' THEN 'it is not a JSON object' END"
@@ -34,7 +38,7 @@ _FAULT = (
 # DuckDB reads numbers as doubles. Within quotes, a decimal keeps all its digits. The added 0
 # makes the last match reach the end, so that no match can start inside a string.
 _NUMBER = r'((?:"(?:[^"\\]|\\.)*"|[^"0-9-])*)(-?[0-9][-+.eE0-9]*)'
-_EXACT = (
+EXACT_JSON = (
     f"TRY_CAST(regexp_replace('[' || json || ',0]', '{_NUMBER}', "
     f"""'\\1"{NUMBER_MARK}\\2"', 'g') AS JSON)"""
 )
@@ -63,21 +67,27 @@ def json_objects(reading: FileToRead, path: Path, layout: str, word: str) -> Fil
     members = f"json_extract(json, [{', '.join(json_pointer(keys[place]) for place in used)}])"
     fields = []
     for attribute, places in zip(reading.attributes, match.places, strict=True):
+        refuse_twin_keys(reading, [keys[p] for p in places], f"(SELECT json AS part FROM {scan})")
         if not places:
             fields.append(FileField())
         elif "decimal" in _primitives(attribute, reading):
             parts = [f"json_extract(sl_exact, {json_pointer('0', keys[p])})" for p in places]
-            fields.append(FileField(f"coalesce({', '.join(parts)})", "exact json"))
+            fields.append(FileField(first_json_value(parts), "exact json"))
+        elif _is_text(attribute, reading) and len(places) == 1:
+            # Only a number is read again, since that is slow.
+            member = f"sl_members[{used.index(places[0]) + 1}]"
+            exact = f"json_extract({EXACT_JSON}, {json_pointer('0', keys[places[0]])})"
+            digits = f"CASE WHEN json_type({member}) = 'DOUBLE' THEN {exact} ELSE {member} END"
+            fields.append(FileField(digits, "exact json"))
         else:
             parts = [f"sl_members[{used.index(place) + 1}]" for place in places]
-            fields.append(FileField(f"coalesce({', '.join(parts)})", "json"))
-    relation = f"(SELECT json, {members} AS sl_members, {_EXACT} AS sl_exact FROM {scan})"
+            fields.append(FileField(first_json_value(parts), "json"))
+    relation = f"(SELECT json, {members} AS sl_members, {EXACT_JSON} AS sl_exact FROM {scan})"
     return FileRows(
         relation,
         fields,
         _FAULT,
-        missing_columns=match.missing,
-        undeclared_columns=match.undeclared,
+        drifts=[ColumnDrift(match.missing, match.undeclared)],
         file_name=reading.file.name,
     )
 
@@ -85,7 +95,9 @@ def json_objects(reading: FileToRead, path: Path, layout: str, word: str) -> Fil
 def scan_and_keys(reading: FileToRead, path: Path, layout: str) -> tuple[str, list[str]]:
     """Return the SQL that reads the file's objects, and every key that they have."""
     # DuckDB sets aside memory for the largest object that it allows, so the size starts small.
-    for size in (LARGEST_OBJECT // 16, LARGEST_OBJECT // 4, LARGEST_OBJECT):
+    for size in (_SMALLEST_BUFFER, _SMALLEST_BUFFER * 4, limits.JSON_OBJECT_BYTES):
+        if layout == "newline_delimited" and first_long_line(path, size):
+            continue
         # Only where a line is an object can a broken one be told from its neighbours.
         scan = (
             f"read_json_objects({file_arguments(path)}, compression = 'uncompressed', "
@@ -93,15 +105,25 @@ def scan_and_keys(reading: FileToRead, path: Path, layout: str) -> tuple[str, li
             f"maximum_object_size = {size})"
         )
         try:
-            query = f"SELECT DISTINCT unnest(json_keys(json)) FROM {scan} ORDER BY 1"
-            return scan, [key for (key,) in reading.database.run(query)]
+            found = reading.database.run(
+                "SELECT key, max(bytes) FROM (SELECT unnest(json_keys(json)) AS key, "
+                f"strlen(json) AS bytes FROM {scan}) GROUP BY 1 ORDER BY 1 "
+                f"LIMIT {limits.COLUMNS + 1}"
+            )
         except duckdb.InvalidInputException as error:
             if "maximum_object_size" not in str(error):
                 place = re.search(r"record/value \d+", str(error))
                 near = f", near {place[0].replace('/value', '')}" if place else ""
                 raise FileFault(f"it is not valid JSON, or is cut short{near}.") from None
+        else:
+            refuse_too_many(len(found), "key")
+            # DuckDB lets an object through that fits its buffer, which is twice the size allowed.
+            if any(size > limits.JSON_OBJECT_BYTES for _, size in found):
+                break
+            return scan, [key for key, _ in found]
     raise FileFault(
-        f"it has a JSON object of over {LARGEST_OBJECT >> 20} MB. Write one object for each row."
+        f"it has an object of over {limits.JSON_OBJECT_BYTES // 10**6} MB. Write one object for "
+        "each row."
     )
 
 
@@ -130,6 +152,11 @@ def json_layout(text: str, *, multiline: bool) -> str:
     except (ValueError, RecursionError):
         spans_lines = False
     return "unstructured" if multiline or spans_lines else "newline_delimited"
+
+
+def _is_text(attribute: Attribute, reading: FileToRead) -> bool:
+    is_single = not (attribute.array or is_struct(attribute))
+    return is_single and value_type(attribute.type, reading.types).primitive == "string"
 
 
 def _primitives(attribute: Attribute, reading: FileToRead) -> Iterator[str]:

@@ -4,9 +4,11 @@ import re
 import unicodedata
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 from starlake_dagster.engine.readers.source import FileFault, FileToRead
 from starlake_dagster.errors import first_few
+from starlake_dagster.model import limits
 from starlake_dagster.model.writing import Attribute
 
 _NAMES_SHOWN = 10
@@ -21,6 +23,7 @@ class NameMatch:
     undeclared: tuple[str, ...] = ()
 
 
+@lru_cache(maxsize=limits.COLUMNS)
 def loose_spelling(name: str) -> str:
     """Return a name without what people vary: case, spaces, dashes and the form of accents."""
     return re.sub(r"[\s_-]+", "_", unicodedata.normalize("NFC", name).strip().casefold())
@@ -33,9 +36,11 @@ def match_names(names: Sequence[str], attributes: Sequence[Attribute]) -> list[l
     dashes; else one that is renamed to it and has no other column.
     """
     places: list[list[int]] = [[] for _ in attributes]
-    free = dict(enumerate(names))
-    rounds: list[tuple[Callable[[str], str], bool]] = [(str, False), (loose_spelling, False)]
-    for spell, renamed in [*rounds, (loose_spelling, True)]:
+    # Spark's name for a column with an empty header.
+    free = {place: name if name.strip() else f"_c{place}" for place, name in enumerate(names)}
+    rounds: list[tuple[Callable[[str], str], bool]]
+    rounds = [(str, False), (loose_spelling, False), (loose_spelling, True)]
+    for spell, renamed in rounds:
         wanted = {
             spell(attribute.final_name if renamed else attribute.name): found
             for attribute, found in zip(attributes, places, strict=True)
@@ -51,35 +56,55 @@ def count_matches(names: Sequence[str], attributes: Sequence[Attribute]) -> int:
     return sum(map(bool, match_names(names, attributes)))
 
 
-def match_or_fail(reading: FileToRead, names: Sequence[str], word: str) -> NameMatch:
+def refuse_too_many(count: int, word: str) -> None:
+    """Fail a file that has more columns, keys or elements than any table may have."""
+    if count > limits.COLUMNS:
+        raise FileFault(
+            f"it has over {limits.COLUMNS:,} different {word}s. If they are data, such as dates or "
+            "ids, deliver them as rows."
+        )
+
+
+def match_or_fail(
+    reading: FileToRead, names: Sequence[str], word: str, *, within: str = ""
+) -> NameMatch:
     """Match a file's names, and warn of those left over on either side.
 
     Raises FileFault if none matches, or if a required attribute is missing. `word` is what
-    messages call a name: a column, a key or an element.
+    messages call a name: a column, a key or an element. `within` is the path of the struct whose
+    keys they are.
     """
+    refuse_too_many(len(names), word)
     attributes, file = reading.attributes, reading.file.name
     places = match_names(names, attributes)
     missing = [each for each, found in zip(attributes, places, strict=True) if not found]
     used = {place for found in places for place in found}
     extra = [name for place, name in enumerate(names) if place not in used and name.strip()]
-    if not used:
-        # What was taken for names may well be data.
-        found = "" if reading.private else f" It has {listed(extra) or 'none'}."
-        declared = listed([attribute.name for attribute in attributes])
-        raise FileFault(f"it has no {word} named like an attribute ({declared}).{found}")
-    others = f" It has {listed(extra)}, which the table lacks." if extra else ""
-    if needed := [each.name for each in missing if each.required and each.default is None]:
-        if extra:
+
+    def paths(names: Sequence[str]) -> str:
+        return listed([f"{within}.{name}" if within else name for name in names])
+
+    # What was taken for names may well be data, as are the keys of a map.
+    is_secret = reading.private and bool(within or not used)
+    undeclared = "(not shown)" if is_secret else paths(extra)
+    others = f" It has {undeclared}, which the table lacks." if extra else ""
+    # In a struct, a required attribute is needed only in the rows that have the struct.
+    needed = [each.name for each in missing if each.required and each.default is None]
+    if not used or (needed and (extra or not within)):
+        lacking = needed if used else [attribute.name for attribute in attributes]
+        if extra and not is_secret and (used or within):
             others += (
-                f" If {needed[0]} was renamed, give its attribute `name: {extra[0]}` and "
-                f"`rename: {needed[0]}`."
+                f" If {lacking[0]} was renamed, give its attribute `name: {extra[0]}` and "
+                f"`rename: {lacking[0]}`."
             )
-        raise FileFault(f"it has no {word} {listed(needed)}, which is required.{others}")
+        if used:
+            raise FileFault(f"it has no {word} {paths(needed)}, which is required.{others}")
+        raise FileFault(f"it has no {word} named like an attribute ({paths(lacking)}).{others}")
     if missing:
-        lacking = listed([attribute.name for attribute in missing])
-        reading.log.warning(f"{file} has no {word} {lacking}: the default or NULL is stored.")
+        absent = paths([attribute.name for attribute in missing])
+        reading.log.warning(f"{file} has no {word} {absent}: the default or NULL is stored.")
     if extra:
-        reading.log.warning(f"{file} has the undeclared {word} {listed(extra)}: it is not loaded.")
+        reading.log.warning(f"{file} has the undeclared {word} {undeclared}: it is not loaded.")
     return NameMatch(places, tuple(each.name for each in missing), tuple(extra))
 
 

@@ -1,28 +1,17 @@
 """Gives DuckDB a text file in the form that it reads: plain UTF-8 with line feeds."""
 
-import bz2
 import codecs
-import gzip
 import io
-import lzma
 import re
 import shutil
-import zlib
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
-from typing import IO, Any, NamedTuple, cast
+from typing import IO, NamedTuple, cast
 
-from starlake_dagster.engine.readers.source import FileFault, FileToRead
+from starlake_dagster.engine.readers.source import CHUNK, FileFault, FileToRead
+from starlake_dagster.model import limits
 from starlake_dagster.sql.column_rules import UnsupportedRule
 
-CHUNK = 1 << 20
-_COMPRESSIONS: dict[str, tuple[bytes, Callable[[IO[bytes]], Any]]] = {
-    "gzip": (rb"\x1f\x8b", gzip.open),
-    "bz2": (rb"BZh[1-9](1AY&SY|\x17rE8P)", bz2.open),
-    "xz": (rb"\xfd7zXZ\0", lzma.open),
-}
 _NOT_A_ROW = re.compile(rb"(sep=.)?[ \t\x1a]*\n?")
 _BYTE_ORDER_MARKS = {
     codecs.BOM_UTF32_LE: "utf-32",
@@ -32,12 +21,11 @@ _BYTE_ORDER_MARKS = {
     codecs.BOM_UTF16_BE: "utf-16",
 }
 _NOT_TEXT = {
-    b"PK\x03\x04": "a zip archive or a spreadsheet",
-    b"\xd0\xcf\x11\xe0": "an Excel 97 spreadsheet",
+    b"PK\x03\x04": "a workbook, which needs the format DSV",
+    b"\xd0\xcf\x11\xe0": "an Excel 97 workbook, or one with a password",
     b"PAR1\x15": "a Parquet file",
     b"Obj\x01": "an Avro file",
     b"%PDF-": "a PDF document",
-    b"\x28\xb5\x2f\xfd": "compressed with zstd",
     b"\x04\x22\x4d\x18": "compressed with lz4",
     b"7z\xbc\xaf": "a 7z archive",
     b"Rar!\x1a": "a RAR archive",
@@ -65,30 +53,15 @@ def codec_name(encoding: str) -> str:
         raise UnsupportedRule(f"the encoding {encoding} is not known", "Use UTF-8, say.") from None
 
 
-@contextmanager
-def opened(file: Path) -> Iterator[IO[bytes]]:
-    """Open a file's bytes, unpacking them if they are compressed."""
-    with file.open("rb") as stream:
-        for name, (signature, unpack) in _COMPRESSIONS.items():
-            if re.match(signature, stream.peek(16)):
-                try:
-                    yield unpack(stream)
-                except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
-                    # An error with a number comes from the system, as for a full disk.
-                    if getattr(error, "errno", None):
-                        raise
-                    raise FileFault(f"its {name} data is damaged or cut short.") from None
-                return
-        yield stream
-
-
 def codec_of(file: Path, declared: str) -> str:
     """Return the codec that a file's byte order mark names, or else the declared one."""
-    with opened(file) as stream:
-        start = stream.read(16)
+    with file.open("rb") as stream:
+        start = stream.read(262)
+    if start[257:] == b"ustar" and b"\0" in start:
+        raise FileFault("it is a tar archive. Deliver the file that is inside, or a zip archive.")
     for signature, kind in _NOT_TEXT.items():
         if start.startswith(signature):
-            raise FileFault(f"it is {kind}, not text. Unpack it, or export it as text.")
+            raise FileFault(f"it is not text, but {kind}. Unpack it, or export it as text.")
     marked = (name for mark, name in _BYTE_ORDER_MARKS.items() if start.startswith(mark))
     return next(marked, codec_name(declared))
 
@@ -97,8 +70,8 @@ def plain_text(reading: FileToRead, encoding: str | None = None) -> Path:
     """Return the file itself if it is UTF-8 with line feeds, or else a copy that is."""
     codec = codec_of(reading.file, encoding or reading.metadata.encoding)
     copy, line = reading.scratch / "text", 1
-    with opened(reading.file) as stream:
-        if codec == "utf-8" and isinstance(stream, io.BufferedReader) and _is_plain(stream):
+    with reading.file.open("rb") as stream:
+        if codec == "utf-8" and _is_plain(stream):
             return reading.file
         stream.seek(0)
         with io.TextIOWrapper(stream, codec, _MARK_BAD_BYTES) as text, copy.open("wb") as output:
@@ -125,7 +98,51 @@ def head(path: Path) -> str:
 
 def first_lines(path: Path) -> list[str]:
     """Return the first lines of a file that `plain_text` gave, with their line feeds."""
-    return list(islice(io.StringIO(head(path)), 200))
+    with path.open(encoding="utf-8") as stream:
+        text = stream.read(CHUNK // 4) + stream.readline(limits.ROW_BYTES)
+    return list(islice(io.StringIO(text), 200))
+
+
+def first_long_line(path: Path, most_bytes: int) -> int | None:
+    """Return the number of the first line that is longer than this, if there is one.
+
+    DuckDB cannot be left to find it: it drops a last line that is longer than its buffer.
+    """
+    size, start = path.stat().st_size, 0
+    with path.open("rb") as stream:
+        while size - start > most_bytes:
+            # A line that starts at `start` must end within the limit, so only that end is read.
+            end = start + most_bytes + 1
+            while end > start:
+                stream.seek(low := max(start, end - 4096))
+                if (found := stream.read(end - low).rfind(b"\n")) >= 0:
+                    start = low + found + 1
+                    break
+                end = low
+            else:
+                return line_at(path, start)
+    return None
+
+
+def line_at(path: Path, offset: int) -> int:
+    """Return the number of the line that holds a byte of a file."""
+    with path.open("rb") as stream:
+        chunks = (stream.read(min(CHUNK, offset - at)) for at in range(0, offset, CHUNK))
+        return 1 + sum(chunk.count(b"\n") for chunk in chunks)
+
+
+def refuse_long_lines(file: TextFile) -> None:
+    """Fail a delimited or fixed-width file that has a line past the limit."""
+    if line := first_long_line(file.path, limits.ROW_BYTES):
+        raise long_row_fault(f"line {line + file.first_line - 1}")
+
+
+def long_row_fault(line: str) -> FileFault:
+    """Return the fault of a file with a row that is past the limit."""
+    return FileFault(
+        f"the row at {line} is over {limits.ROW_BYTES:,} bytes. Look for a quote that is left "
+        "open, or deliver such large values as JSON or Parquet."
+    )
 
 
 def from_first_row(file: TextFile, skip: int, scratch: Path) -> TextFile:

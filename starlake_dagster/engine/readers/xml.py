@@ -7,8 +7,9 @@ from typing import IO, TYPE_CHECKING, Any
 
 from starlake_dagster.engine.readers.error_pages import refuse_error_page
 from starlake_dagster.engine.readers.json import json_objects
+from starlake_dagster.engine.readers.names import loose_spelling
 from starlake_dagster.engine.readers.source import FileFault, FileRows, FileToRead
-from starlake_dagster.engine.readers.text import head, opened, plain_text
+from starlake_dagster.engine.readers.text import head, plain_text
 from starlake_dagster.model.writing import Attribute
 from starlake_dagster.sql.column_rules import UnsupportedRule
 from starlake_dagster.sql.column_types import is_struct
@@ -22,7 +23,7 @@ _DECLARED_ENCODING = re.compile(rb"<\?xml[^>]*encoding=[\"']([\w-]+)")
 
 def read_xml(reading: FileToRead) -> Iterator[FileRows]:
     """Yield the elements that the option `rowTag` names. A file's own encoding comes first."""
-    with opened(reading.file) as stream:
+    with reading.file.open("rb") as stream:
         declared = _DECLARED_ENCODING.match(stream.read(200))
     try:
         path = plain_text(reading, declared[1].decode() if declared else None)
@@ -83,12 +84,14 @@ def _local(name: str) -> str:
 def _members(
     element: "Element", attributes: Sequence[Attribute], options: Mapping[str, str]
 ) -> dict[str, Any]:
-    declared = {attribute.name.lower(): attribute for attribute in attributes}
+    declared = {loose_spelling(attribute.name): attribute for attribute in attributes}
     prefix = options.get("attributeprefix", "_")
     members: dict[str, Any] = {prefix + _local(name): text for name, text in element.items()}
     # Markup within running text, as in `Take <b>two</b> pills`, is part of that text.
     mixed = _has_own_text(element)
-    inline = {child for child in element if mixed and _local(child.tag).lower() not in declared}
+    inline = {
+        child for child in element if mixed and loose_spelling(_local(child.tag)) not in declared
+    }
     if mixed:
         pieces = (
             "".join(child.itertext()) * (child in inline) + (child.tail or "") for child in element
@@ -99,9 +102,11 @@ def _members(
     children: dict[str, list[Any]] = {}
     for child in (child for child in element if child not in inline):
         name = _local(child.tag)
-        children.setdefault(name, []).append(_value(child, declared.get(name.lower()), options))
+        children.setdefault(name, []).append(
+            _value(child, declared.get(loose_spelling(name)), options)
+        )
     for name, values in children.items():
-        attribute = declared.get(name.lower())
+        attribute = declared.get(loose_spelling(name))
         members[name] = values if len(values) > 1 or (attribute and attribute.array) else values[0]
     return members
 

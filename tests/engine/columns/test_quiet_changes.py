@@ -1,9 +1,11 @@
 """Rules that would change a value without anyone having meant it."""
 
+import re
 from datetime import date
 from decimal import Decimal
 
 import pytest
+import yaml
 
 from tests.cli.running import run
 
@@ -37,15 +39,66 @@ def test_date_format_in_the_wrong_case_is_refused(cli, pattern, cause):
 
 
 @pytest.mark.parametrize("text", ["0.1234567890123", "0.0000000001", "1e-10"])
-def test_decimal_that_is_rounded_gets_a_warning(cli, text):
+def test_decimal_is_rounded_only_to_a_size_that_was_declared(cli, text):
     cli.declare({"id": "int", "v": "decimal"})
+    cli.load(f"id,v\n1,0.123456789000\n2,0.30000000000000004\n3,{text}\n")
 
-    assert cli.load("id,v\n1,0.123456789000\n2,1.5e-3\n", "items-1.csv").err == ""
-    assert "is rounded in 1 row(s), from row 1" in cli.load(f"id,v\n3,{text}\n", "items-2.csv").err
+    assert cli.items() == [(1, Decimal("0.123456789")), (2, Decimal("0.3"))]
+    assert 'zone: "38,18"' in cli.rejected()[0][1]
 
     declare(cli, primitiveType="decimal", zone="38,18")
     assert cli.refresh().err == ""
     assert cli.items()[-1] == (3, Decimal(text))
+
+
+def test_decimal_of_a_declared_size_says_when_it_rounds(cli):
+    declare(cli, primitiveType="decimal", zone="38,2")
+
+    assert "is rounded in 1 row(s), from row 2" in cli.load("id,v\n1,0.5\n2,0.126\n").err
+    assert cli.items() == [(1, Decimal("0.5")), (2, Decimal("0.13"))]
+
+
+def paste_advised_type(cli, said):
+    [kind, *_] = map(yaml.safe_load, re.findall(r"`- (\{.*?\})`", said))
+    cli.project.yaml("types/types", types=[kind])
+    cli.declare({"id": "int", "v": kind["name"]}, {"separator": ";"})
+
+
+@pytest.mark.parametrize(
+    ("kind", "texts", "values"),
+    [
+        ("double", ["1.200", "5,5", "7"], [1200, 5.5, 7]),
+        ("double", ["1,200.5", "12,000.25"], [1200.5, 12000.25]),
+        ("date", ["04.03.2026", "25.03.2026"], [date(2026, 3, 4), date(2026, 3, 25)]),
+        ("date", ["4 March 2026"], [date(2026, 3, 4)]),
+    ],
+)
+def test_refusal_gives_the_type_that_reads_the_file(cli, kind, texts, values):
+    cli.declare({"id": "int", "v": kind}, {"separator": ";"})
+    said = cli.refuse("id;v\n" + "".join(f"{n};{text}\n" for n, text in enumerate(texts)))
+
+    paste_advised_type(cli, said)
+    cli.ok("load")
+    assert cli.items() == list(enumerate(values))
+
+
+def test_only_a_split_number_casts_doubt_on_the_points_of_a_file(cli):
+    cli.declare({"v": "double", "note": "string"})
+
+    assert "may mean 1200 or 1.2" in cli.refuse("v,note\n1.200,a\n5,5,b\n")
+    assert "decimal comma" not in cli.load("v,note\n1.200,a\n5,b,c\n").err
+    assert cli.items() == [(1.2, "a")]
+
+
+def test_value_that_postgresql_cannot_store_costs_only_its_row(cli):
+    columns = {"id": "int", "text": "string", "extra": "variant", "tags": {"array": True}}
+    cli.declare(columns, {"format": "JSON"})
+    odd = ['"text": "\\u0000"', '"extra": [NaN]', '"extra": ["\\u0000"]', '"tags": ["\\u0000"]']
+    sound = '"text": "NaN", "extra": {"Infinity": "\\\\u0000"}, "tags": ["inf"]'
+    cli.load("".join(f'{{"id": {n}, {part}}}\n' for n, part in enumerate([sound, *odd])))
+
+    stored = [row[0] for row in cli.project.rows("SELECT id FROM shop.items ORDER BY 1")]
+    assert stored == ([0] if cli.runner_name == "native" else [0, 1, 2, 3, 4])
 
 
 def test_text_column_that_cannot_take_its_new_type_says_how_to_rebuild(cli):

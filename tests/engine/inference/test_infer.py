@@ -137,7 +137,7 @@ def test_no_value_is_changed_by_its_type_however_late_it_comes(infer, cli):
         (gzip.compress("id|name\n1|Zoé\n2|b".encode()), ()),
         ("Stock of March\n\nid;name\n1;Zoé\n2;b\n", ()),
         ("Stock,\n,\nid,name\n1,Zoé\n2,b\n", ()),
-        (",id,name\n0,1,Zoé\n1,2,b\n", ()),
+        ("id,name,\n1,Zoé,\n2,b,\n", ()),
         ("id, name\n1, Zoé\n2, b\n", ()),
         ("1,Zoé\n2,b\n", ()),
         ('[{"id": 1, "name": "Zoé"},\n{"id": 2, "name": "b"}]', ()),
@@ -149,7 +149,7 @@ def test_no_value_is_changed_by_its_type_however_late_it_comes(infer, cli):
         "gzip",
         "title",
         "wide title",
-        "index",
+        "separator at the end",
         "spaces",
         "no header",
         "array",
@@ -184,7 +184,7 @@ def test_json_that_has_no_fixed_shape_is_a_variant_whose_keys_are_not_written(in
     assert cli.items()[0] == ('{"2026-01-02":1}', "1", ["[1]"], "7")
 
 
-def test_parquet_keeps_its_types_but_for_those_that_a_load_would_reject(infer, cli, tmp_path):
+def test_parquet_keeps_its_types(infer, cli, tmp_path):
     duckdb.connect().sql(
         "SELECT 1 AS id, 2.50 AS price, DATE '2026-01-02' AS day, 'nan'::DOUBLE AS odd, "
         "[{'at': TIMESTAMP '2026-01-02 03:04:05.678', 'n': 1}] AS stops, TIME '10:00' AS opens"
@@ -193,8 +193,8 @@ def test_parquet_keeps_its_types_but_for_those_that_a_load_would_reject(infer, c
     cli.load((tmp_path / "file").read_bytes(), "items.parquet")
 
     assert cli.project.rows(
-        "SELECT id, price, day, odd, millisecond(stops[1].at), opens FROM shop.items"
-    ) == [(1, Decimal("2.5"), date(2026, 1, 2), "nan", 5678, "10:00:00")]
+        "SELECT id, price, day, isnan(odd), millisecond(stops[1].at_value), opens FROM shop.items"
+    ) == [(1, Decimal("2.5"), date(2026, 1, 2), True, 5678, "10:00:00")]
 
 
 def test_table_does_not_inherit_settings_that_would_misread_its_sample(infer, cli):
@@ -245,7 +245,7 @@ def test_three_samples_and_a_query_make_an_empty_folder_a_green_project(tmp_path
         "SELECT place.town, sum(km) AS km FROM fleet.trips JOIN fleet.vans USING (van) "
         "JOIN fleet.depots USING (depot) GROUP BY 1"
     )
-    definitions = build_definitions(tmp_path, runner="duckdb")
+    definitions = build_definitions(tmp_path)
     result = definitions.resolve_implicit_global_asset_job_def().execute_in_process()
 
     assert len(result.get_asset_materialization_events()) == 4
@@ -253,16 +253,89 @@ def test_three_samples_and_a_query_make_an_empty_folder_a_green_project(tmp_path
     assert CliRunner().invoke(main, ["validate"]).exit_code == 0
 
 
-def test_header_that_looks_like_data_is_mentioned_with_the_flag_that_settles_it(infer, project):
-    sample = "region,2025,2026\nnorth,1,2\nsouth,3,4\n"
-    assert "run this again with --header" in infer(sample)
-    (project.root / "metadata/load/shop/items.sl.yml").unlink()
-    infer(sample, "items-1.csv", "--header")
-    assert [each["name"] for each in declared(project)["attributes"]] == ["region", "2025", "2026"]
+@pytest.mark.parametrize(
+    ("content", "flag", "rows"),
+    [
+        ("region,2025,2026\nnorth,1,2\nsouth,3,4\n", "--header", 2),
+        ("region,1,2\nnorth,5,2\nsouth,3,4\n", "--header", 2),
+        ("101,,\n102,7,5\n103,6,8\n", "--no-header", 3),
+        ("Ann,,\nBob,x,y\nCy,z,w\n", "--no-header", 3),
+    ],
+)
+def test_doubt_about_the_first_row_is_left_to_a_flag(infer, cli, content, flag, rows):
+    assert "with --header or --no-header" in infer(content, succeeds=False)
+
+    infer(content, "items-1.csv", flag)
+    cli.load(content)
+    assert len(cli.items()) == rows
 
 
-@pytest.mark.parametrize(("last", "doubts"), [("12.500", True), ("12.5", False), ("0.500", False)])
-def test_points_that_may_separate_thousands_are_named(infer, last, doubts):
+def test_first_row_of_local_dates_and_numbers_is_data(infer, cli):
+    content = "a;25.03.2026;1,5\nb;26.03.2026;2,5\n"
+    infer(content)
+    cli.load(content)
+
+    assert cli.items() == [("a", date(2026, 3, 25), 1.5), ("b", date(2026, 3, 26), 2.5)]
+
+
+def test_each_column_gets_the_only_type_that_reads_it(infer, cli):
+    columns = {
+        "a": ("2026/03/04", "2026/12/01", "2026-03-04"),
+        "b": ("04.03.2026", "25.03.2026", "2026-03-04"),
+        "c": ("4 March 2026", "25 May 2026", "2026-03-04"),
+        "d": ("Mar 4, 2026", "Dec 25, 2026", "2026-03-04"),
+        "e": ("2026-03-04 10:00:00.5+01", "2026-03-04 10:00:00+05:30", "2026-03-04 09:00:00.5+00"),
+        "f": ("2026-03-04 10:00:00.123456", "2026-03-04 10:00:00", "2026-03-04 10:00:00.123456+00"),
+        "g": ("3/4/2026 1:05 PM", "3/25/2026 11:00 AM", "2026-03-04 13:05:00+00"),
+        "h": ("1.200,5", "-0,25", "1200.5"),
+        "i": ("1.200", "950", "1200.0"),
+        "j": ("04/03/2026", "05/03/2026", "04/03/2026"),
+    }
+    rows = [columns, *([values[row] for values in columns.values()] for row in (0, 1))]
+    content = "".join(";".join(row) + "\n" for row in rows)
+    cli.project.write("metadata/types/types.sl.yml", "version: 1\ntypes:\n- name: own # Kept.")
+    said = infer(content)
+    cli.load(content)
+
+    assert cli.texts()[0] == tuple(values[2] for values in columns.values())
+    assert re.findall(r"(\w+) is left as text", said) == ["j"]
+    assert "own # Kept.\n- {" in (cli.project.root / "metadata/types/types.sl.yml").read_text()
+
+
+@pytest.mark.parametrize(
+    ("last", "kind"), [("12.500", "string"), ("12.5", "double"), ("0.500", "double")]
+)
+def test_points_that_may_separate_thousands_are_not_guessed_at(infer, project, last, kind):
     said = infer(f"id;price\n1;1.200\n2;950\n3;{last}\n")
 
-    assert ("If it separates thousands" in said) == doubts
+    assert declared(project)["attributes"][1]["type"] == kind
+    assert ('zone: "de_DE"' in said) == (kind == "string")
+
+
+def test_names_that_a_database_would_refuse_are_renamed(infer, cli):
+    long = "How satisfied were you with each of these parts of your last stay? "
+    content = f",order,User,xmin,{long}Room,{long}Food\na,1,2,3,4,5\n"
+    infer(content)
+    cli.load(content)
+
+    names = [each["rename"] for each in declared(cli.project)["attributes"]]
+    assert names[:4] == ["column_1", "order_value", "user_value", "xmin_value"]
+    assert [(len(name), name[-4:]) for name in names[4:]] == [(63, "room"), (63, "food")]
+    assert cli.project.rows(f"SELECT {', '.join(names)} FROM shop.items") == [("a", 1, 2, 3, 4, 5)]
+
+
+def test_json_keeps_twin_keys_and_every_digit_at_any_depth(infer, cli):
+    content = '{"o": {"t": 1, "T": 2, "n": [0.1234567890123456789012]}, "x": 1234567890.123456789}'
+    infer(content, "items.json")
+    cli.load(content, "items.json")
+
+    inner = {"t": 1, "t_2": 2, "n": [Decimal("0.1234567890123456789012")]}
+    assert cli.items() == [(inner, Decimal("1234567890.123456789"))]
+
+
+def test_totals_row_does_not_make_a_column_text(infer, cli):
+    content = "id,qty\n1,30\n2,40\nTotal,70\n"
+
+    assert "1 totals row" in infer(content)
+    cli.load(content)
+    assert cli.items() == [(1, 30), (2, 40)]

@@ -52,7 +52,7 @@ LAID_OUT_AS = {
 CONTRADICTIONS = {
     "half a header": ("Report\nid;name\n1;a\n", "names few of the table's attributes"),
     "web page": ("<!DOCTYPE html>\n<html>id, please</html>", "error response"),
-    "zstd": (b"\x28\xb5\x2f\xfdrest", "compressed with zstd"),
+    "zstd": (b"\x28\xb5\x2f\xfdrest", "zstd data is damaged"),
     "cut bz2": (bz2.compress(CLEAN.encode())[:-9], "bz2 data is damaged"),
     "open quote in the header": ('id,"full_name\n1,"a"\n', "in its header is not closed"),
     "open quote after a short row": ('\nid,full_name\n0\n1,"a\n2,b', "at line 4 a quote"),
@@ -61,7 +61,7 @@ CONTRADICTIONS = {
     "no header": ("1,a\n2,b\n", "metadata.withHeader"),
     "latin-1": (CLEAN.encode("latin-1"), "line 2 is not in the encoding UTF-8"),
     "utf-16 with no mark": ("id,full_name\n1,a\n".encode("utf-16-le"), "metadata.encoding"),
-    "spreadsheet": (b"PK\x03\x04rest", "spreadsheet"),
+    "cut zip": (b"PK\x03\x04rest", "zip data is damaged"),
     "cut gzip": (gzip.compress(CLEAN.encode())[:-9], "cut short"),
     "open quote": ('id,full_name\n1,"a\n2,b\n', "at line 2 a quote is not closed"),
     "a column twice": ("id,full_name,id\n1,a,2\n", "the column id twice"),
@@ -129,58 +129,70 @@ def test_quoted_header_may_end_in_a_backslash(cli, rows):
     assert cli.items() == [(1, "a"), (2, "b")]
 
 
+@pytest.mark.parametrize("separator", ["\t", ",", ";"])
 @pytest.mark.parametrize(
     ("advice", "rows"),
     [
         ({"quote": ""}, [(1, '"a'), (2, "b"), (3, 'c"')]),
-        ({"multiline": True}, [(1, "a\n2\tb\n3\tc")]),
+        ({"multiline": True}, [(1, "a\n2|b\n3|c")]),
     ],
 )
-def test_stray_quotes_never_merge_rows_unless_the_table_says_so(cli, advice, rows):
-    content = 'id\tname\n1\t"a\n2\tb\n3\tc"\n'
-    cli.declare(metadata={"separator": "\t"})
+def test_stray_quotes_never_merge_rows_unless_the_table_says_so(cli, separator, advice, rows):
+    content = 'id|name\n1|"a\n2|b\n3|c"\n'.replace("|", separator)
+    cli.declare(metadata={"separator": separator})
     assert "quotes join lines 2 to 4" in cli.refuse(content)
 
-    cli.declare(metadata={"separator": "\t"} | advice)
-    cli.load(content)
-    assert cli.items() == rows
+    cli.declare(metadata={"separator": separator} | advice)
+    cli.ok("load")
+    assert cli.items() == [(id, name.replace("|", separator)) for id, name in rows]
 
 
-def test_stray_quotes_among_commas_get_a_warning(cli):
+def test_stray_quotes_are_told_from_an_address_of_two_lines(cli):
     cli.declare()
 
-    assert "quotes join lines 2 to 4" in cli.load('id,name\n1,"a\n2,b\n3,c"\n').err
+    assert "quotes join lines 2 to 3" in cli.refuse('id,name\n1,"a\n2,b"\n')
+    assert "quotes join lines 2 to 6" in cli.refuse('id,name\n1,"a\n\n2\n3,c\n4,d"\n')
+    cli.load('id,name\n1,"12 High St\nLeeds, UK"\n')
+    assert cli.items() == [(1, "12 High St\nLeeds, UK")]
 
 
 @pytest.mark.parametrize(
     ("rows", "warning"),
     [
-        (
-            "bolt,3\nnut,4\nTOTAL (2 items),7\n,\n",
-            'row 3 ("TOTAL (2 items)") looks like a totals row',
-        ),
-        ("bolt,3\nSubtotal:,3\nnut,4\n", 'row 2 ("Subtotal:") looks like a totals row'),
-        ("bolt,3\nnut,4\n,7\n", "row 3 looks like a totals row"),
-        ("bolt,3\nnut,4\n,7\nExported on Monday\n", "row 3 looks like a totals row"),
-        ("ZoÃ©,3\n", "in row 1, name has signs such as"),
-        ("SÃO PAULO,3\nchâteau,4\n", None),
         ("bolt,3\n nut,4\n", "in row 2, name has spaces round its value"),
         ("e\u0301crou,3\n", "in row 1, name has an accent stored apart"),
-        ("Total Recall,3\nTotally,4\n,8\n", None),
     ],
 )
-def test_rows_that_are_probably_spoilt_are_named(cli, rows, warning):
+def test_text_that_a_join_would_not_match_is_named(cli, rows, warning):
     cli.declare({"name": "string", "qty": "int"})
-    said = cli.load("name,qty\n" + rows).err
 
-    assert warning in said if warning else said == ""
+    assert warning in cli.load("name,qty\n" + rows).err
 
 
-def test_filter_and_trim_mend_the_rows_that_were_named(cli):
-    cli.declare({"name": {"trim": "BOTH"}, "qty": "int"}, filter="name <> 'Total'")
-    cli.load("name,qty\n bolt,3\nTotal,3\n")
+def test_trim_mends_the_row_that_was_named(cli):
+    cli.declare({"name": {"trim": "BOTH"}, "qty": "int"})
 
+    assert cli.load("name,qty\n bolt,3\n").err == ""
     assert cli.items() == [("bolt", 3)]
+
+
+def test_value_under_a_separator_that_ends_the_header_is_not_dropped(cli):
+    cli.declare({"id": "int", "price": "double"})
+    cli.load("id,price,\n1,2,5\n2,3,\n")
+    assert cli.items() == [(2, 3.0)]
+    assert "declare the attribute _c2" in cli.rejected()[0][1]
+
+    cli.declare({"id": "int", "price": "double", "_c2": {"ignore": True}})
+    cli.refresh()
+    assert cli.items() == [(1, 2.0), (2, 3.0)]
+
+
+def test_rejected_row_gives_all_its_reasons(cli):
+    cli.declare({"id": {"type": "int", "required": True}, "day": "date", "paid": "boolean"})
+    cli.load("id,day,paid\n,soon,maybe\n1,2026-01-02,true\n")
+
+    [(_, reasons)] = cli.rejected()
+    assert [reason.split()[0] for reason in reasons.split("; ")] == ["id", "day", "paid"]
 
 
 def test_trailing_separator_that_may_be_a_decimal_comma_is_not_guessed_at(cli):
@@ -307,16 +319,18 @@ def test_second_header_in_another_order_fails_the_file(cli, ragged):
 
 
 @pytest.mark.parametrize(
-    ("metadata", "stored", "warns"),
+    ("metadata", "written", "stored"),
     [
-        ({}, r"\srv, x", True),
-        ({"escape": '"'}, r"\\srv, x", False),
-        ({"escape": "\\"}, r"\srv, x", False),
+        ({}, r"\\srv, x", r"\\srv, x"),
+        ({}, "C:\\\\dir\\\\", "C:\\\\dir\\\\"),
+        ({}, r'{""a"":""\\ \""""}', r'{"a":"\\ \""}'),
+        ({}, r"\\srv \"x\"", r'\srv "x"'),
+        ({"escape": '"'}, r"\\srv, x", r"\\srv, x"),
+        ({"escape": "\\"}, r"\\srv, x", r"\srv, x"),
     ],
 )
-def test_two_backslashes_become_one_quietly_only_if_that_is_declared(cli, metadata, stored, warns):
+def test_backslash_escapes_only_where_it_is_declared_or_needed(cli, metadata, written, stored):
     cli.declare(metadata=metadata)
 
-    said = cli.load('id,name\n1,"\\\\srv, x"\n').err
-
-    assert (cli.items(), "set metadata.escape" in said) == ([(1, stored)], warns)
+    assert cli.load(f'id,name\n1,"{written}"\n').err == ""
+    assert cli.items() == [(1, stored)]

@@ -90,14 +90,55 @@ def test_json_text_that_would_not_match_its_usual_spelling_gets_a_warning(cli):
     assert "name has an accent stored apart" in cli.load('{"id": 1, "name": "Zoe\\u0301"}').err
 
 
-def test_wrong_keys_are_named_at_any_depth(cli):
-    size = {"attributes": attributes(width="int")}
+def test_nested_keys_match_as_those_at_the_top_do(cli):
+    size = {"attributes": attributes(full_width="int")}
     cli.declare({"lines": {"array": True, "attributes": attributes(size=size, n="int")}}, JSON)
-    said = cli.load('{"lines": [{"N": 1}, {"Size": {"breadth": 2}}]}').err
 
-    assert "has no lines.size.width:" in said
-    assert "undeclared key lines.size.breadth:" in said
-    assert said.count("Warning") == 2
+    assert cli.load('{"lines": [{"N": 1}, {"Size": {"Full-Width": 2}}]}').err == ""
+    assert cli.items() == [([{"size": None, "n": 1}, {"size": {"full_width": 2}, "n": None}],)]
+    assert "It has lines.size.breadth" in cli.refuse('{"lines": [{"size": {"breadth": 2}}]}')
+
+
+def test_renamed_key_in_a_struct_fails_the_file_until_the_table_says_so(cli):
+    cli.declare({"home": {"attributes": attributes(town="string", zip="string")}}, JSON)
+    cli.load('{"home": {"town": "Lyon", "zip": "69001"}}', "items-1.json")
+
+    said = cli.refuse('{"home": {"town": "Nice", "postcode": "06000"}}', "items-2.json")
+    assert "it lacks home.zip" in said
+    assert "`name: postcode` and `rename: zip`" in said
+
+    home = attributes(town="string", postcode={"rename": "zip"})
+    cli.declare({"home": {"attributes": home}}, JSON)
+    cli.ok("load")
+    assert [home["zip"] for (home,) in cli.items()] == ["69001", "06000"]
+
+
+def test_keys_that_differ_only_in_case_each_need_an_attribute(cli):
+    cli.declare({"t": "int"}, JSON)
+    assert "Declare an attribute for each" in cli.refuse('{"t": 1, "T": 2}')
+
+    cli.declare({"t": "int", "T": {"type": "int", "rename": "big"}}, JSON)
+    cli.ok("load")
+    assert cli.items() == [(1, 2)]
+
+
+def test_json_number_that_is_stored_as_text_keeps_its_digits(cli):
+    cli.declare(metadata=JSON)
+    cli.load('{"id": 1, "name": 1.10}\n{"id": 2, "name": 0.12345678901234567890123}')
+
+    assert cli.items() == [(1, "1.10"), (2, "0.12345678901234567890123")]
+
+
+def test_parquet_keeps_special_doubles_and_binary_values(cli, tmp_path):
+    columns = {"level": "double", "levels": {"type": "double", "array": True}}
+    cli.declare(columns | {"digest": "string", "old_text": "string"}, {"format": "PARQUET"})
+    duckdb.connect().sql(
+        "SELECT '-inf'::DOUBLE AS level, ['nan'::DOUBLE] AS levels, unhex('00FF') AS digest, "
+        "encode('Zoé') AS old_text"
+    ).write_parquet(str(tmp_path / "file"))
+    cli.load((tmp_path / "file").read_bytes())
+
+    assert cli.texts() == [("-inf", "[nan]", "00FF", "Zoé")]
 
 
 @pytest.mark.parametrize(

@@ -157,15 +157,20 @@ def copy_example(folder: Path) -> Written:
 
 def write_empty_project(folder: Path, database: str) -> Written:
     """Write a project with no table yet, whose database is `duckdb` or `postgres`."""
+    contents = empty_project_files(database)
+    return {folder / name: _create(folder / name, content) for name, content in contents.items()}
+
+
+def empty_project_files(database: str) -> dict[str, bytes]:
+    """Return the content of each file of a project with no table, by its path in the project."""
     macros = "metadata/expectations/checks.j2"
-    contents = {
+    return {
         "metadata/application.sl.yml": (_APPLICATION + _CONNECTION_OPTIONS[database]).encode(),
         "metadata/dags/loads.sl.yml": _LOAD_DAG.encode(),
         "metadata/dags/refresh.sl.yml": _TRANSFORM_DAG.encode(),
         macros: (_example_folder() / macros).read_bytes(),
         "datasets/.gitignore": _DATASETS_GITIGNORE,
     }
-    return {folder / name: _create(folder / name, content) for name, content in contents.items()}
 
 
 def _example_folder() -> Path:

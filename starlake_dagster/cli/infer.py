@@ -38,6 +38,7 @@ def infer(
     overwritten, and no value of the sample is copied.
     """
     from starlake_dagster.engine.inference.project_files import add_table
+    from starlake_dagster.scaffolding import empty_project_files
 
     with spinner(f"Reading {file}"):
         added = add_table(
@@ -48,6 +49,7 @@ def infer(
             table_name=table,
             encoding=encoding,
             with_header=header,
+            new_project=empty_project_files("duckdb"),
             options={
                 key: value for key, value in {"sheet": sheet, "entry": entry}.items() if value
             },
@@ -67,12 +69,7 @@ def infer(
     elif file.resolve().parent != Path(added.landing).resolve():
         landing, sample = (shlex.quote(_shown(place)) for place in (added.landing, file))
         click.echo(f"\nNext, deliver the sample:\n  mkdir -p {landing} && cp -p {sample} {landing}")
-    if added.is_new_project:
-        project = shlex.quote(_shown(root))
-        click.echo(
-            f"\nTo run this new project:\n  starlake-dagster init {project}\n"
-            f"  {change_to(_shown(root))}dagster dev -w workspace.yaml"
-        )
+    click.echo(f"\nTo load it:\n  {change_to(_shown(root))}starlake-dagster run")
 
 
 def _shown(path: str | Path) -> str:

@@ -19,44 +19,6 @@ from starlake_dagster.metadata.reader import ProjectReader
 from starlake_dagster.model.loads import Domain
 
 _NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]{0,99}")
-_APPLICATION = """\
-version: 1
-application:
-  connectionRef: duckdb
-  connections:
-    duckdb:
-      type: jdbc
-      options:
-        url: "jdbc:duckdb:{{SL_ROOT}}/datasets/duckdb.db"
-        driver: org.duckdb.DuckDBDriver
-  dagRef:
-    load: loads
-    transform: transforms
-"""
-_DAG = """\
-version: 1
-dag:
-  comment: %s
-  template: %s
-  filename: "%s"
-  options:
-    runner: duckdb # Remove this line to call the Starlake CLI, which needs Java.
-    %s
-"""
-_DAGS = {
-    "loads": (
-        "Loads the files of {{domain}} as they land",
-        "load/dagster__scheduled_table__shell.py.j2",
-        "load_{{domain}}.py",
-        "pre_load_strategy: imported",
-    ),
-    "transforms": (
-        "Refreshes what is downstream of a load",
-        "transform/dagster__scheduled_task__shell.py.j2",
-        "transforms.py",
-        "dataset_triggering_strategy: any",
-    ),
-}
 # Messages of the readers name a table's settings. For a sample, the command's flags stand in.
 _FLAGS = {
     "set metadata.encoding to": "give --encoding as",
@@ -82,7 +44,6 @@ class AddedTable(NamedTuple):
     table: InferredTable
     written: list[Path]
     landing: str
-    is_new_project: bool
 
 
 def add_table(
@@ -95,8 +56,12 @@ def add_table(
     encoding: str | None,
     with_header: bool | None,
     options: Mapping[str, str],
+    new_project: Mapping[str, bytes],
 ) -> AddedTable:
-    """Write the YAML of the table that a sample belongs to. A failure writes nothing."""
+    """Write the YAML of the table that a sample belongs to. A failure writes nothing.
+
+    `new_project` has the files to write as well if there is no project yet, by their paths.
+    """
     root, file = Path(os.path.abspath(root)), Path(os.path.abspath(file))
     family = file_family(file.name)
     if not (name := table_name or family.table):
@@ -137,9 +102,10 @@ def add_table(
 
     texts = {}
     if not any(folder.glob("application.*")):
-        texts[folder / f"application{SUFFIX}"] = _APPLICATION
-        dags = {folder / f"dags/{dag}{SUFFIX}": _DAG % parts for dag, parts in _DAGS.items()}
-        texts |= {path: text for path, text in dags.items() if not path.exists()}
+        for name_in_project, content in new_project.items():
+            top, _, below = name_in_project.partition("/")
+            if not (path := (folder if top == "metadata" else root / top) / below).exists():
+                texts[path] = content.decode()
     landing = domain.metadata.directory or f"{root}/incoming/{domain.name}"
     if not (place / CONFIG).exists():
         # A sample that lies in the usual landing folder is where the next files will come too.
@@ -154,7 +120,7 @@ def add_table(
         texts[types] = with_types(types, table.new_types)
     _create_all(texts, replacing=types)
     landing = landing if "://" in landing else str(root / landing)
-    return AddedTable(domain.final_name, table, list(texts), landing, reader is None)
+    return AddedTable(domain.final_name, table, list(texts), landing)
 
 
 def _check_room(domain: Domain, name: str, file: Path) -> None:

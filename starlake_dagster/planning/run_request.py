@@ -12,6 +12,7 @@ from starlake_dagster.planning.triggers.intervals import (
     BEGINNING,
     Interval,
     cron_interval,
+    day_options,
     interval_options,
 )
 
@@ -65,8 +66,8 @@ def preview_variables(start: str | None, end: str | None, step: Step) -> dict[st
     zone, now = step.dag.options.timezone, datetime.now(timezone.utc).replace(microsecond=0)
     latest = cron_interval(step.cron, zone, now) if step.cron else Interval(BEGINNING, now)
     interval = interval_between(start, end, step) or latest
-    day = interval.start.astimezone(ZoneInfo(zone)).date().isoformat()
-    return interval_options(interval) | {"sl_partition_key": day}
+    days = day_options(interval, zone)
+    return interval_options(interval) | days | {"sl_partition_key": days["sl_start_day"]}
 
 
 def _moment(text: str, zone: str, *, days_later: int) -> datetime:

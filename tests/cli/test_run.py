@@ -1,0 +1,69 @@
+"""What `run` selects, and what it refuses before anything has run."""
+
+import pytest
+
+from starlake_dagster.engine_cli import main_native
+from starlake_dagster.model.plan import dotted
+from starlake_dagster.planning.graph.selection import assets_selected
+from starlake_dagster.planning.planner import load_plan
+from tests.cli.running import run
+
+
+@pytest.fixture
+def shop(project, monkeypatch):
+    project.table("shop.orders")
+    project.task("kpi.a", "SELECT * FROM shop.orders, outside.rates", tags=["core"])
+    project.task("kpi.été", "SELECT * FROM kpi.a")
+    monkeypatch.chdir(project.root)
+    monkeypatch.setenv("SL_DAGSTER_RUNNER", "native")
+    return project
+
+
+@pytest.mark.parametrize(
+    ("selection", "named", "others"),
+    [
+        ("shop.orders+", ["shop.orders"], ["kpi.a", "kpi.été"]),
+        ("+KPI.A", ["kpi.a"], ["shop.orders"]),
+        ("kpi.* shop/orders", ["shop.orders"], ["kpi.a", "kpi.été"]),
+        ('kpi/a,key:"kpi/été"\n', ["kpi.a", "kpi.été"], []),
+        ("tag:core", [], ["kpi.a"]),
+        ("outside.rates+", [], ["kpi.a", "kpi.été"]),
+        ("", [], []),
+    ],
+)
+def test_selection(shop, selection, named, others):
+    found = assets_selected(load_plan(shop.root), selection)
+
+    assert [dotted(key) for key, exact in found.items() if exact] == named
+    assert [dotted(key) for key, exact in found.items() if not exact] == others
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["shop.order"], "Did you mean shop.orders?"),
+        (["outside.rates"], "write outside.rates+"),
+        (["--from", "June"], "is not a date"),
+        (["--to", "2026-06-01"], "--to needs --from"),
+        (["--from", "2026-06-02", "--to", "2026-06-01"], "is not before"),
+        (["--from", "2026-06-02", "--full-refresh"], "builds all time"),
+        ([""], "nothing was run"),
+    ],
+)
+def test_nothing_runs(shop, arguments, message):
+    result = run("run", *arguments)
+
+    assert (message in result.output, result.exit_code) == (True, int(arguments != [""]))
+    assert not (shop.root / "datasets/duckdb.db").exists()
+
+
+def test_mistyped_environment_stops_every_command(shop, monkeypatch, capsys):
+    shop.yaml("env.DEV", env={})
+    waiting = shop.write("datasets/stage/shop/orders.csv", "id,name\n1,a\n")
+    monkeypatch.setenv("SL_ENV", "dev")
+
+    for command in ("run", "validate", "graph", "test", "export", "branches"):
+        result = run(command)
+        assert (result.exit_code, "Did you mean DEV?" in result.output) == (1, True), command
+    assert (main_native(["load"]), waiting.exists()) == (1, True)
+    assert "Did you mean DEV?" in capsys.readouterr().err

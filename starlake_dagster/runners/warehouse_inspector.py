@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 
 from starlake_dagster.engine import commands, inspection
 from starlake_dagster.engine.arguments import parse_arguments
@@ -139,7 +139,7 @@ class WarehouseInspector:
             known[name],
             self._overrides.get(name, {}),
             job.reader.root,
-            database_of or self._database_of,
+            database_of or partial(self._database_of, job),
         ) as warehouse:
             yield warehouse
         self._failing.discard(name)
@@ -157,10 +157,11 @@ class WarehouseInspector:
         connection = self._project.application.connections.get(name)
         return connection.engine if connection else None
 
-    def _database_of(self, schema: str, table: str) -> str | None:
+    def _database_of(self, job: Job, schema: str, table: str) -> str | None:
         named, schema = self._named_databases, schema.lower()
         own = named.get((schema, table.lower()), named.get((schema, "")))
-        return own or self._project.application.database or None
+        # The command's own variables, such as `SL_DATABASE`, may name another than the project's.
+        return own or job.application.database or None
 
     @cached_property
     def _named_databases(self) -> Mapping[tuple[str, str], str | None]:

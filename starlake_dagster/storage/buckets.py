@@ -1,16 +1,15 @@
 """Objects in Google Cloud Storage and S3. A path here is `bucket/key`."""
 
 import os
-import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future, wait
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from starlake_dagster.extras import require
+from starlake_dagster.model.deadlines import within
 from starlake_dagster.model.files import FileInfo
 
 # How long a page of a listing may take. A sensor's whole tick is given 60 seconds.
@@ -180,27 +179,8 @@ class S3Buckets(Buckets):
                 Bucket=bucket, Prefix=prefix, Delimiter="/", PaginationConfig=paging
             )
         )
-        while page := _next_in_time(pages):
+        # A client's timeouts are fixed when it is made, and Dagster's waits for five minutes.
+        while page := within(_LISTING_SECONDS, "S3", lambda: next(pages, None)):
             for item in page.get("Contents", ()):
                 modified = item["LastModified"].timestamp()
                 yield _Object(item["Key"], item["Size"], modified, item["ETag"])
-
-
-def _next_in_time(pages: Iterator[Any]) -> Any:
-    """Return the next page of a listing, or None. Raise TimeoutError if it is slow to come.
-
-    A boto3 client's timeouts are fixed when it is made, and Dagster's waits for five minutes.
-    """
-    answer: Future[Any] = Future()
-
-    def fetch() -> None:
-        try:
-            answer.set_result(next(pages, None))
-        except Exception as error:
-            answer.set_exception(error)
-
-    # An executor's thread would keep the process from ending.
-    threading.Thread(target=fetch, daemon=True).start()
-    if not wait([answer], _LISTING_SECONDS).done:
-        raise TimeoutError(f"S3 did not answer within {_LISTING_SECONDS} seconds")
-    return answer.result()

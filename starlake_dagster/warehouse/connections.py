@@ -13,11 +13,13 @@ from starlake_dagster.warehouse.read_only import DatabaseOf, ReadOnlyWarehouse
 from starlake_dagster.warehouse.snowflake.reader import ReadOnlySnowflake
 
 READABLE_ENGINES = ("postgres", "redshift", "snowflake", "bigquery")
+_REDSHIFT_NAMES = {"user": "uid", "password": "pwd"}
 
 
 def with_overrides(options: Mapping[str, str], overrides: Mapping[str, str]) -> dict[str, str]:
     """Return a connection's options, with `overrides` last. An override beats the URL too."""
     names = {name.lower() for name in overrides}
+    names |= {_REDSHIFT_NAMES[name] for name in names & _REDSHIFT_NAMES.keys()}
     kept = {name: value for name, value in options.items() if name.lower() not in names}
     if "url" in kept:
         for name in names:

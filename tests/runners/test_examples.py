@@ -151,5 +151,5 @@ def test_no_sdk_is_needed_to_load_and_a_missing_one_names_its_extra(project):
         [sys.executable, "-c", BARE, project.root], capture_output=True, text=True
     )
     assert done.returncode == 0, done.stderr
-    extras = re.findall(r"^False .*dagster-starlake\[(\w+)\]", done.stdout, re.MULTILINE)
+    extras = re.findall(r"^False .*Install the (\w+) extra", done.stdout, re.MULTILINE)
     assert extras == ["gcp", "gcp", "aws", "gcp", "aws"]

@@ -33,6 +33,7 @@ from starlake_dagster.warehouse.postgres.connection import libpq_parameters
         ),
         ("jdbc:redshift://h/d", {"sslmode": "verify-ca", "sslrootcert": certifi.where()}),
         ("jdbc:redshift://h/d;sslrootcert=own.pem", {"sslrootcert": "own.pem"}),
+        ("jdbc:redshift://h/d;UID=you;PWD=abc", {"user": "you", "password": "abc"}),
         ("jdbc:redshift://h/d;AuthMech=REQUIRE", {"sslmode": "require"}),
     ],
 )

@@ -66,6 +66,16 @@ def test_counts_and_previews_run_no_query(tmp_path, bigquery):
     assert bigquery.queries == []
 
 
+def test_checks_look_in_the_project_that_the_commands_variables_name(tmp_path, bigquery):
+    bigquery.options["projectId"] = "acme-billing"
+    options = {"sl_env_var": '{"SL_DATABASE": "acme-dw"}'}
+    project = checked_project(
+        tmp_path, bigquery.connection, "is_positive('amount')", options=options
+    )
+    result = deploy(project, ScriptedCli()).materialize("kpi.sales")
+    assert checks_in(result) == [(False, "The query returned 2.")]
+
+
 def test_expectations_run_in_the_project_that_database_names_and_block(tmp_path, bigquery):
     calls = [
         "as_written('DELETE FROM sl_this WHERE true')",
@@ -146,7 +156,10 @@ def test_keys_and_refresh_tokens_become_credentials(tmp_path):
         "private_key": pem.decode(),
     }
     (tmp_path / "key.json").write_text(json.dumps(key))
+    (tmp_path / "metadata/.keys").mkdir(parents=True)
+    (tmp_path / "metadata/.keys/kept.json").write_text(json.dumps(key))
     for options in (
+        {"authType": "SERVICE_ACCOUNT_JSON_KEYFILE", "jsonKeyfile": "kept.json"},
         {"authType": "SERVICE_ACCOUNT_JSON_KEYFILE", "jsonKeyfile": "key.json"},
         {
             "authType": "service_account_json_key_base64",

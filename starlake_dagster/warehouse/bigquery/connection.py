@@ -2,6 +2,7 @@
 
 import base64
 import json
+import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -77,7 +78,7 @@ def _service_account(option: str, value: str, root: Path, scopes: list[str]) -> 
     accounts = google("oauth2.service_account").Credentials
     try:
         is_file = option == "jsonKeyfile"
-        key = (root / Path(value).expanduser()).read_bytes() if is_file else base64.b64decode(value)
+        key = _key_file(value, root).read_bytes() if is_file else base64.b64decode(value)
         credentials = accounts.from_service_account_info(json.loads(key), scopes=scopes)
     except (OSError, ValueError, AttributeError) as error:
         # The error's own text is left out, as it may quote the key.
@@ -87,3 +88,10 @@ def _service_account(option: str, value: str, root: Path, scopes: list[str]) -> 
             "Correct it, or give Dagster a key of its own through a WarehouseResource."
         ) from None
     return credentials, credentials.project_id
+
+
+def _key_file(written: str, root: Path) -> Path:
+    """Find a key file. Starlake keeps one that has a bare name in `metadata/.keys`."""
+    kept = root / (os.environ.get("SL_METADATA") or "metadata") / ".keys" / written
+    beside = root / Path(written).expanduser()
+    return kept if "/" not in written and (kept.exists() or not beside.exists()) else beside

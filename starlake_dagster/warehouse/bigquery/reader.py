@@ -11,7 +11,8 @@ from starlake_dagster.warehouse.read_only import DatabaseOf, ReadOnlyWarehouse, 
 
 # The client would go on trying for ten minutes.
 _RETRY_SECONDS = 20
-_CALL_SECONDS = 60
+# With those tries, a silent server is given up within a sensor's tick of 60 seconds.
+_CALL_SECONDS = 20
 # The API's older names for types, with those that SQL has.
 _TYPE_NAMES = {"INTEGER": "INT64", "FLOAT": "FLOAT64", "BOOLEAN": "BOOL"}
 

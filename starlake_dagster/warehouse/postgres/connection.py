@@ -26,6 +26,9 @@ _PROPERTIES = {
     **{name: name for name in ("user", "password", "options")},
     **{name: name for name in ("sslmode", "sslcert", "sslkey", "sslpassword", "sslrootcert")},
     "authmech": "sslmode",
+    # Redshift's driver has these names too.
+    "uid": "user",
+    "pwd": "password",
     "applicationname": "application_name",
     "channelbinding": "channel_binding",
     "connecttimeout": "connect_timeout",
@@ -55,7 +58,9 @@ def libpq_parameters(options: Mapping[str, str]) -> dict[str, str]:
     kind, written = url["kind"].lower(), url["parameters"] or ""
     in_url = parse_qsl(written.replace(";", "&") if kind == "redshift" else written, True)
     given = {name.lower(): value for name, value in [*options.items(), *in_url]}
-    parameters = _DEFAULTS | {_PROPERTIES[name]: given[name] for name in given.keys() & _PROPERTIES}
+    parameters = _DEFAULTS | {
+        _PROPERTIES[name]: given[name] for name in given if name in _PROPERTIES
+    }
     hosts = [
         re.fullmatch(r"\[?(.*?)\]?(?::(\d+))?", host) for host in (url["hosts"] or "").split(",")
     ]

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from starlake_dagster.model.deadlines import within
 from starlake_dagster.sql.quoting import qualified
 from starlake_dagster.warehouse.interface import QueryError, RelationKind, Row
 from starlake_dagster.warehouse.read_only import DatabaseOf, ReadOnlyWarehouse, as_text
@@ -12,6 +13,8 @@ from starlake_dagster.warehouse.snowflake.connection import connect
 
 # Snowflake's numbers for "does not exist or not authorized".
 _NOT_FOUND = (2003, 2043)
+# How long a look at the catalogue may take. With the login, it fits a sensor's 60 seconds.
+_LOOKUP_SECONDS = 20
 
 
 class _NotFound(QueryError):
@@ -37,7 +40,10 @@ class ReadOnlySnowflake(ReadOnlyWarehouse):
         # SHOW, unlike the information schema, needs no running virtual warehouse.
         place = qualified(self._database_of(schema, table), schema, engine="snowflake")
         try:
-            rows = self._fetch(f"SHOW TERSE OBJECTS LIKE {self.literal(table)} IN SCHEMA {place}")
+            show = f"SHOW TERSE OBJECTS LIKE {self.literal(table)} IN SCHEMA {place}"
+            rows = within(_LOOKUP_SECONDS, "Snowflake", lambda: self._fetch(show))
+        except TimeoutError as error:
+            raise QueryError(f"{error}.", "machine") from None
         except _NotFound:
             return None
         wanted = qualified(table, engine="snowflake")

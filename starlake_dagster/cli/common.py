@@ -59,12 +59,12 @@ def _variable_set(name: str, value: str) -> Iterator[None]:
         os.environ.update({} if before is None else {name: before})
 
 
-def read_plan(root: str, env: str | None) -> "Plan":
+def read_plan(root: str, env: str | None, runner: str | None = None) -> "Plan":
     """Read and plan a project, with a spinner on a terminal."""
     from starlake_dagster.planning.planner import load_plan
 
     with spinner(f"Reading {root}"):
-        return load_plan(root, env=env)
+        return load_plan(root, env=env, runner=runner)
 
 
 def problem_line(problem: Problem) -> str:

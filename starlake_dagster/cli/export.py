@@ -66,7 +66,8 @@ def export(
     wanted = frozenset(filter(None, map(str.strip, ",".join(tags).split(","))))
     if tags and not wanted:
         raise click.BadParameter("Name a tag, or leave the flag out.", param_hint="--tags")
-    plan = read_plan(root, env)
+    # No runner takes part on Snowflake, so what one cannot do must not count.
+    plan = read_plan(root, env, "duckdb" if target == "snowflake" else None)
     selection = ExportFilter(
         target=target,
         loads=domains or not tasks,

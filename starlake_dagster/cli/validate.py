@@ -32,6 +32,7 @@ def validate(root: str, env: str | None, as_json: bool, quiet: bool, strict: boo
     """
     from starlake_dagster.planning.validation.likely_mistakes import notes_on
     from starlake_dagster.planning.validation.pipeline_summary import summary_of
+    from starlake_dagster.planning.validation.run_errors import with_refused_keys
 
     try:
         plan = read_plan(root, env)
@@ -39,7 +40,7 @@ def validate(root: str, env: str | None, as_json: bool, quiet: bool, strict: boo
         problems, totals = error.problems, "The project cannot be loaded"
         pipelines, notes = [], []
     else:
-        problems = plan.problems + _further_problems(plan)
+        problems = with_refused_keys(plan) + _further_problems(plan)
         pipelines = [summary_of(plan, each) for each in plan.pipelines]
         notes = [plan.project.secrets.mask(note) for note in notes_on(plan)]
         totals = f"{counted(len(plan.steps), 'asset')}, {len(plan.externals)} external"
@@ -61,11 +62,13 @@ def validate(root: str, env: str | None, as_json: bool, quiet: bool, strict: boo
 
 def _further_problems(plan: "Plan") -> tuple[Problem, ...]:
     """Look for the problems that would take too long to find each time a project is loaded."""
+    from starlake_dagster.planning.validation.addresses import malformed_addresses
     from starlake_dagster.planning.validation.columns import ProjectColumns
     from starlake_dagster.planning.validation.likely_mistakes import likely_mistakes
     from starlake_dagster.planning.validation.run_errors import run_errors
 
-    problems, columns = [*run_errors(plan), *likely_mistakes(plan)], ProjectColumns(plan)
+    problems = [*run_errors(plan), *malformed_addresses(plan), *likely_mistakes(plan)]
+    columns = ProjectColumns(plan)
     for step in with_progress(plan.steps.values(), len(plan.steps), "Checking columns"):
         problems += columns.check(step)
     return plan.project.secrets.mask_problems(problems)

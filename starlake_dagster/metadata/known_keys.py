@@ -1,8 +1,9 @@
 """Finds the keys of a YAML file that Starlake does not know where they stand.
 
-Most such keys are harmless. But when `type:` loses its indent, or `writeStrategy` is misspelt,
-the table falls back to another strategy and may lose its rows. So a key that belongs at another
-level, or that nearly spells a key which governs writing, is marked as a slip.
+The Starlake CLI refuses a file that has one, and to us most are harmless. But when `type:` loses
+its indent, or `writeStrategy` is misspelt, the table falls back to another strategy and may lose
+its rows. So a key that belongs at another level, or that nearly spells a key which governs
+writing, is marked as a slip.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -109,7 +110,7 @@ def unknown_keys(data: Any, level: Level, place: Place, *, versioned: bool) -> I
             for key in sorted(value.keys() - here.keys):
                 if key in _OLD_KEYS:
                     fix = _OLD_KEY_FIX if versioned else _MOVED_OLD_KEY_FIX
-                    advice: _Advice | None = _Advice(_UNKNOWN, fix, is_slip=True)
+                    advice: _Advice | None = _Advice(UNKNOWN_KEY, fix, is_slip=True)
                 else:
                     advice = _advice(key, level, path, _dotted(place))
                 if advice:
@@ -127,7 +128,7 @@ class _Advice(NamedTuple):
     is_slip: bool
 
 
-_UNKNOWN = "is not a key that Starlake knows"
+UNKNOWN_KEY = "is not a key that Starlake knows"
 _MISPLACED = "is at the wrong level"
 
 
@@ -143,6 +144,8 @@ def _advice(key: str, top: Level, path: KeyPath, top_name: str) -> _Advice | Non
         home = min(homes[known], key=lambda to: (not _governs_writing(known, to), _steps(path, to)))
         return _dotted((top_name, *home))
 
+    if key == "ignore" and path[-1:] == ("metadata",):
+        return _Advice(UNKNOWN_KEY, "Say which rows to keep in table.filter.", is_slip=True)
     if key in homes and (describes_tables or not here.accepts_any_key):
         return _Advice(_MISPLACED, f"Move it directly under {nearest_home(key)}.", is_slip=True)
     if key == "metadata" and describes_tables:
@@ -155,17 +158,17 @@ def _advice(key: str, top: Level, path: KeyPath, top_name: str) -> _Advice | Non
             fix = f"It belongs under {_dotted((root_key, *others[0]))}, in another kind of file."
             return _Advice(_MISPLACED, f"{fix} Move it there, or remove it.", is_slip=True)
     if describes_tables and (meant := _misspelling_of(key, here.keys)):
-        return _Advice(_UNKNOWN, f"Did you mean {meant}?", _governs_writing(meant, path))
+        return _Advice(UNKNOWN_KEY, f"Did you mean {meant}?", _governs_writing(meant, path))
     writing = [
         known for known, paths in homes.items() if any(_governs_writing(known, p) for p in paths)
     ]
     if describes_tables and (meant := _misspelling_of(key, writing)):
         fix = f"Did you mean {meant}? It belongs directly under {nearest_home(meant)}."
-        return _Advice(_UNKNOWN, fix, is_slip=True)
+        return _Advice(UNKNOWN_KEY, fix, is_slip=True)
     if here.accepts_any_key:
         fix = suggest(key, here.keys, cutoff=_VERY_ALIKE)
-        return _Advice(_UNKNOWN, fix, is_slip=False) if fix else None
-    return _Advice(_UNKNOWN, suggest(key, here.keys, "Remove it."), is_slip=False)
+        return _Advice(UNKNOWN_KEY, fix, is_slip=False) if fix else None
+    return _Advice(UNKNOWN_KEY, suggest(key, here.keys, "Remove it."), is_slip=False)
 
 
 @cache

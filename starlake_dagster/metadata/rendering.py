@@ -109,7 +109,7 @@ class Renderer:
         text = _COMMENT.sub("", text)
         if "{%" not in text and text.count("{{") == len(_PLAIN.findall(text)):
             return ""
-        templates, seen, values = [text], set[str](), []
+        templates, seen, values = [text], set[str](), list[str]()
         for template in templates:  # Grows as macros and files are found.
             words = set(re.findall(r"\w+", " ".join(_TAG.findall(template)))) - seen
             files = set(_INCLUDED.findall(template)) - seen

@@ -34,7 +34,7 @@ def _readable(pattern: str) -> str:
 class Metadata(Section):
     """A table's `metadata`. After reading, it holds what the table inherits from its domain."""
 
-    unused_keys = frozenset({"extensions", "fillWithDefaultValue", "ignore", "partition"})
+    unused_keys = frozenset({"extensions", "partition"})
 
     format: Annotated[Format, AnyCase] = "DSV"
     encoding: str = "UTF-8"

@@ -37,7 +37,6 @@ class WriteStrategy(Section):
 class Sink(Section):
     """Where a table is written, and how it is laid out there."""
 
-    accepts_any_key = True
     unused_keys = frozenset(
         {"days", "requirePartitionFilter", "enableRefresh", "refreshIntervalMs", "sharding"}
         | {"id", "extension", "coalesce", "options"}

@@ -144,12 +144,20 @@ class ColumnChecker:
             operations.append(left)
         shape = self._query(left, outer, ctes)
         names = {name: KnownColumn(column.name) for name, column in shape.columns.items()}
-        complete = shape.complete
+        complete, width = shape.complete, _width(left, shape)
         for operation in reversed(operations):
             right = self._query(operation.expression, outer, ctes)
             if any(operation.args.get(word) for word in ("by_name", "side", "kind")):
                 names |= {name: KnownColumn(column.name) for name, column in right.columns.items()}
                 complete = complete and right.complete
+            elif width and (other := _width(operation.expression, right)) not in (None, width):
+                cause = (
+                    f"one side of {operation.key.upper()} has {width} column(s), and one {other}"
+                )
+                place = operation.expression.find(exp.Identifier) or exp.to_identifier("SELECT")
+                self._report(place, cause, "Select the same columns on each side.")
+            if operation.args.get("by_name"):
+                width = None
         return TableShape(names, complete)
 
     def _select(self, query: exp.Select, outer: ColumnScope, ctes: _Ctes) -> TableShape:
@@ -169,6 +177,8 @@ class ColumnChecker:
             complete = complete and part.complete
         self._expression(query.args.get("where"), scope, ctes)
         shape = TableShape.of(columns, complete=complete)
+        if self._dialect in ("duckdb", "postgres"):
+            self._check_grouping(query, scope)
         scope.other_names.update(shape.columns)
         for item in () if complete else query.expressions:
             if not isinstance(item, exp.Alias | exp.Column):
@@ -178,6 +188,14 @@ class ColumnChecker:
         for clause in _AFTER_SELECT:
             self._expression(query.args.get(clause), scope, ctes)
         return shape
+
+    def _check_grouping(self, query: exp.Select, scope: ColumnScope) -> None:
+        """Check the plain names of GROUP BY, which mean a source's column before a result."""
+        group = query.args.get("group")
+        for name in group.expressions if group else ():
+            is_bare = isinstance(name, exp.Column) and not name.table
+            if is_bare and isinstance(scope.look_up([name.name.lower()]), KnownColumn):
+                self._column(name, scope, 0)
 
     def _add_source(self, node: exp.Expr, scope: ColumnScope, ctes: _Ctes) -> None:
         start, shape = len(scope.sources), UNKNOWN_SHAPE
@@ -336,6 +354,22 @@ def describe_missing(name: str, shapes: Sequence[TableShape]) -> tuple[str, str]
     listed = first_few(known, _NAMES_LISTED)
     fix = suggest(name, known, f"The columns are {listed}." if known else "", cutoff=0.6)
     return f"the column {name} does not exist" + (f" in {labels}" if labels else ""), fix
+
+
+def _width(query: exp.Expr, shape: TableShape) -> int | None:
+    """Return how many columns a query gives, or None if that is not known."""
+    query = query.unnest()
+    if shape.complete:
+        return len(shape.columns)
+    if not isinstance(query, exp.Select) or query.args.get("kind"):
+        return None
+    for item in query.expressions:
+        may_expand = item.find(*_EXPANDING, exp.Anonymous, exp.Aliases, exp.Tuple) or any(
+            not isinstance(star.parent, exp.Count) for star in item.find_all(exp.Star)
+        )
+        if may_expand or RUN_TIME in item.name:
+            return None
+    return len(query.expressions)
 
 
 def _renamed(shape: TableShape, names: Sequence[str]) -> TableShape:

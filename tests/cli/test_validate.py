@@ -151,3 +151,62 @@ def test_progress_shows_on_a_terminal():
     shown = os.read(reader, 100_000).decode(errors="replace")
     os.close(reader), os.close(terminal)
     assert ("Checking columns" in shown, done.stdout.count("\n")) == (True, 1)
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {"owner": "me"},
+        {"metadata": {"fillWithDefaultValue": True}},
+        {"metadata": {"sink": {"zone": 1}}},
+    ],
+)
+def test_unknown_key_is_an_error_where_the_starlake_cli_runs(project, monkeypatch, keys):
+    project.table("shop.orders", **keys)
+    (finding,) = findings(project.root)
+    assert (finding[:6], "so its CLI refuses this file" in finding) == ("error:", True)
+    monkeypatch.setenv("SL_DAGSTER_RUNNER", "duckdb")
+    assert run("validate", "--root", project.root).exit_code == 0
+
+
+def test_named_privacy_is_refused_on_the_cli_and_its_sql_form_hides_the_value(project):
+    project.table("shop.orders", attributes=[{"name": "mail", "privacy": "SHA256"}])
+    (finding,) = findings(project.root)
+    assert "for which the Starlake CLI stores the clear value" in finding
+    assert run("export", "--target", "snowflake", "--root", project.root).exit_code == 0
+    project.table("shop.orders", attributes=[{"name": "mail", "privacy": finding.split('"')[1]}])
+    assert findings(project.root) == []
+    project.write("incoming/shop/orders.csv", "mail\nada\n")
+    materialize(project)
+    assert project.rows("SELECT mail = sha256('ada') FROM shop.orders") == [(True,)]
+
+
+def test_settings_that_would_be_ignored_are_errors(project, monkeypatch):
+    monkeypatch.setenv("SL_DAGSTER_RUNNER", "native")
+    project.application(privacyOnly=True), project.table("shop.orders")
+    project.task("a.files", "SELECT 1 AS n", sink={"path": "out"})
+    project.task("a.private", "SELECT 1 AS n", attributes=[{"name": "n", "privacy": "MD5"}])
+    said = [line.split(": ")[2].split()[:2] for line in findings(project.root)]
+    assert said == [["application.privacyOnly", "is"], ["sink.path", "asks"], ["the", "privacy"]]
+
+
+@pytest.mark.parametrize(
+    ("options", "said"),
+    [
+        ({}, "is a DuckDB file, which cloud_run cannot reach"),
+        ({"cloud_run_job_region": "europe west"}, "Name a region, such as europe-west1"),
+        ({"incoming_path": "gs:/lake/in"}, "Write it as gs://bucket/folder"),
+        ({"sl_env_var": '{"SL_ROOT": "s3://My Lake"}'}, "Write it as gs://bucket/folder"),
+    ],
+)
+def test_cloud_runner_that_cannot_work_is_an_error(project, options, said):
+    project.dag("d", runner="cloud_run", cloud_run_job_name="starlake", **options)
+    project.task("a.x", "SELECT 1 AS n", dagRef="d")
+    assert any(line.startswith("error") and said in line for line in findings(project.root))
+
+
+def test_misspelt_keyword_gets_its_line(project):
+    project.task("a.x", "{# A remark #}\nSELECT {{ 1 + 1 }} AS n,\n  id\nFORM\n  shop.orders")
+    assert findings(project.root) == [
+        "error: metadata/transform/a/x.sql:4: its SQL has FORM, which does not parse. Write FROM."
+    ]

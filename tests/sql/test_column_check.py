@@ -53,6 +53,8 @@ SELECT total * 2 AS twice, twice + 1 AS more FROM orders WHERE twice > 1 ORDER B
 SELECT o.id FROM orders o JOIN buyers b ON buyer = b.id ORDER BY id
 SELECT o.* FROM orders o JOIN buyers b ON buyer = b.id ORDER BY id
 SELECT id, name FROM orders JOIN buyers USING (id)
+SELECT o.id AS id FROM orders o, buyers GROUP BY o.id
+SELECT 1, 2, 3 UNION SELECT *, 1 FROM unknown
 SELECT id FROM orders NATURAL JOIN buyers
 SELECT id FROM orders o SEMI JOIN buyers b ON b.id = o.buyer
 SELECT 1 FROM orders o JOIN (SELECT 1 AS k) x ON id = k JOIN buyers b ON b.id = k
@@ -95,6 +97,10 @@ name: SELECT o.name FROM orders o, buyers, unknown
 x: SELECT x.id FROM orders
 town: SELECT b.place.town FROM (SELECT * FROM buyers) b
 id: SELECT id FROM orders, buyers
+id: SELECT o.id FROM orders o, buyers GROUP BY id
+id: SELECT count(*) FROM orders o, buyers GROUP BY id
+name: SELECT id, total FROM orders UNION ALL SELECT name FROM buyers
+buyers: SELECT count(*), 1 FROM orders UNION SELECT * FROM buyers
 id: SELECT 1 FROM orders o JOIN buyers b ON id = buyer
 name: SELECT 1 FROM orders JOIN buyers USING (name)
 total: WITH c AS (SELECT * EXCLUDE (total) FROM orders) SELECT total FROM c

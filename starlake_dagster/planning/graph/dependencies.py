@@ -2,6 +2,8 @@
 
 import re
 from collections.abc import Sequence
+from difflib import get_close_matches
+from itertools import islice
 from typing import NamedTuple
 
 from starlake_dagster.errors import Problem, ProjectError
@@ -13,6 +15,12 @@ from starlake_dagster.planning.graph.catalog import AmbiguousName, Catalog, Writ
 
 _DECLARED = re.compile(r"^[ \t]*(?:--|#)[ \t]*depends_on:(.*)$", re.MULTILINE)
 _FIX = "Correct it, or list what it reads in a comment: -- depends_on: domain.table, domain.other"
+_KEYWORDS = (
+    *("SELECT", "DISTINCT", "FROM", "JOIN", "LEFT", "INNER", "OUTER", "USING", "WHERE", "GROUP"),
+    *("HAVING", "ORDER", "LIMIT", "UNION", "WITH", "CASE", "WHEN", "THEN", "ELSE", "BETWEEN"),
+    *("OVER", "PARTITION"),
+)
+_TYPOS_TRIED = 8
 
 
 class _Origin(NamedTuple):
@@ -79,12 +87,53 @@ def _analysed(
         try:
             return tables_read(scripts, dialect=dialect)
         except SqlError as error:
-            # A line is only given where rendering has surely not moved it.
-            start = stored.find(scripts[0]) if len(scripts) == 1 and file[-4:] != ".yml" else -1
-            line = error.line + stored.count("\n", 0, start) if error.line and start >= 0 else None
             cause = f"its {dialect or 'generic'} SQL cannot be analysed: {error}"
-            raise ProjectError(Problem(file, cause, _FIX, line)) from None
+            line = _line_in_file(error.line, scripts, dialect, stored)
+            fix = _FIX
+            if typo := "near" in cause and _misspelt_keyword(scripts, dialect):
+                line = next((n for n, t in enumerate(stored.split("\n"), 1) if typo[2] in t), line)
+                cause, fix = f"its SQL has {typo[0]}, which does not parse", f"Write {typo[1]}."
+            raise ProjectError(
+                Problem(file, cause, fix, None if file[-4:] == ".yml" else line)
+            ) from None
 
     if not scripts:
         return []
     return [tuple(name) for name in cache.get(f"reads {dialect}", "\0".join(scripts), analyse)]
+
+
+def _line_in_file(
+    line: int | None, scripts: Sequence[str], dialect: str, stored: str
+) -> int | None:
+    """Find the line of a syntax error in the stored text, though rendering may have moved it."""
+    faulty = next((script for script in scripts if not _parses(script, dialect)), "")
+    if line and faulty and (start := stored.find(faulty)) >= 0:
+        return line + stored.count("\n", 0, start)
+    text = dict(enumerate(faulty.split("\n"), 1)).get(line or 0, "").strip()
+    numbers = [n for n, each in enumerate(stored.split("\n"), 1) if text and text in each]
+    return numbers[0] if len(numbers) == 1 else None
+
+
+def _misspelt_keyword(scripts: Sequence[str], dialect: str) -> tuple[str, str, str] | None:
+    """Return a word, the keyword in whose place the SQL parses, and the text from the word on."""
+    faulty = next((script for script in scripts if not _parses(script, dialect)), "")
+    candidates = (
+        (word, keyword)
+        for word in re.finditer(r"(?<![\w.'\"])[A-Za-z]{3,9}(?![\w.'\"])", faulty)
+        if word[0].upper() not in _KEYWORDS
+        for keyword in get_close_matches(word[0].upper(), _KEYWORDS, n=1, cutoff=0.75)
+    )
+    for word, keyword in islice(candidates, _TYPOS_TRIED):
+        if _parses(faulty[: word.start()] + keyword + faulty[word.end() :], dialect):
+            return word[0], keyword, re.split(r"[\n$]", faulty[word.start() :])[0][:12].strip()
+    return None
+
+
+def _parses(script: str, dialect: str) -> bool:
+    from starlake_dagster.sql.parsing import SqlError, parse_statements
+
+    try:
+        parse_statements(script, dialect)
+    except SqlError:
+        return False
+    return True

@@ -15,6 +15,7 @@ from starlake_dagster.model.tasks import Task
 from starlake_dagster.model.writing import Sink, WriteStrategy
 from starlake_dagster.planning.graph.catalog import Catalog, Writer
 from starlake_dagster.planning.graph.dependencies import tables_of
+from starlake_dagster.planning.graph.refusals import ignored_settings
 from starlake_dagster.planning.options.dag_files import DagRenderer, unknown_reference
 from starlake_dagster.planning.options.databases import database_file
 from starlake_dagster.planning.preload.folders import relocate
@@ -59,6 +60,7 @@ class StepBuilder:
         fields = (
             self._task_fields(source) if isinstance(source, Task) else self._load_fields(*source)
         )
+        self._problems += ignored_settings(self._project, part, fields["dag"])
         self._reads[writer.key] = set()
         if not part.problems:
             try:

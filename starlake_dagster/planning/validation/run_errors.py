@@ -5,9 +5,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from starlake_dagster.errors import Problem, ProjectError, suggest, warning
+from starlake_dagster.metadata.known_keys import UNKNOWN_KEY
 from starlake_dagster.model.plan import Key, LoadStep, Plan, Step, dotted
 from starlake_dagster.model.project import Project
 from starlake_dagster.model.writing import Attribute
+from starlake_dagster.planning.graph.refusals import runs_starlake
+from starlake_dagster.planning.options.databases import database_file
 from starlake_dagster.sql.column_types import UnknownType, is_struct, value_type
 from starlake_dagster.sql.expectations import expectation_query
 from starlake_dagster.sql.write_strategies import StrategyError, check_strategy, completed
@@ -22,7 +25,33 @@ def run_errors(plan: Plan) -> Iterator[Problem]:
         for problem in () if step.problems else _in_step(plan.project, step):
             in_process = step.dag.capabilities.in_process
             yield problem if in_process else replace(problem, severity="warning")
+    yield from _databases_out_of_reach(plan)
     yield from _misspelt_tables(plan)
+
+
+def with_refused_keys(plan: Plan) -> tuple[Problem, ...]:
+    """Return the plan's problems. Where the Starlake CLI runs, an unknown key is an error."""
+    dags = {id(step.dag): step.dag for step in plan.steps.values()}
+    if not any(runs_starlake(plan.project, dag) for dag in dags.values()):
+        return plan.problems
+    return tuple(
+        replace(each, cause=f"{each.cause}, so its CLI refuses this file", severity="error")
+        if each.cause.endswith(UNKNOWN_KEY) and each.severity == "warning"
+        else each
+        for each in plan.problems
+    )
+
+
+def _databases_out_of_reach(plan: Plan) -> Iterator[Problem]:
+    """Report a cloud runner whose steps would write a DuckDB file on a disk that it loses."""
+    application = plan.project.application
+    remote = [step for step in plan.steps.values() if not step.dag.capabilities.local]
+    for dag, name in {(s.dag.name, s.connection): (s.dag, s.connection) for s in remote}.values():
+        connection = application.connections.get(name)
+        if database_file(application, connection, plan.project.root, embedded=False):
+            cause = f"the connection {name} is a DuckDB file, which {dag.runner} cannot reach"
+            fix = "Connect to a warehouse, or use the duckdb or the shell runner."
+            yield Problem(dag.file or plan.project.application_file, cause, fix)
 
 
 def _in_step(project: Project, step: Step) -> Iterator[Problem]:

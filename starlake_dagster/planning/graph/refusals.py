@@ -1,0 +1,67 @@
+"""The settings that a step's runner would accept and then not carry out."""
+
+import os
+from collections.abc import Iterator, Sequence
+
+from starlake_dagster.errors import Problem
+from starlake_dagster.model.loads import Table
+from starlake_dagster.model.plan import Dag
+from starlake_dagster.model.project import Project
+from starlake_dagster.model.tasks import Task
+from starlake_dagster.model.writing import Attribute
+from starlake_dagster.sql.column_rules.privacy import privacy_method
+
+# Starlake puts `SQL:` rules in upper case, so none of these has a text in lower case.
+_AS_SQL = {
+    "MD5": "md5({})",
+    "SHA1": "sha1({})",
+    "SHA256": "sha2({}, 256)",
+    "SHA512": "sha2({}, 512)",
+    "HIDE": "left({}, 0)",
+    "HIDE10X": "concat(left({}, 0), 'XXXXXXXXXX')",
+}
+# Settings of the application that change a load's rows, each with the value that changes nothing.
+_CLI_LOAD_SETTINGS = {"privacyOnly": "false", "emptyIsNull": "true"}
+
+
+def runs_starlake(project: Project, dag: Dag) -> bool:
+    """Tell whether a dag file's steps run on the Starlake CLI itself, and not on our own code."""
+    if dag.capabilities.in_process or dag.target == "snowflake":
+        return False
+    path = dag.options.sl_starlake_path
+    if path == "starlake":
+        path = {**project.environ, **dag.options.sl_env_var}.get("SL_STARLAKE_PATH", path)
+    is_ours = os.path.basename(path) in ("starlake-duckdb", "starlake-native")
+    return not (dag.capabilities.local and is_ours)
+
+
+def ignored_settings(project: Project, source: Table | Task, dag: Dag) -> Iterator[Problem]:
+    """Yield an error for each setting without which a table would hold other rows than asked."""
+    if isinstance(source, Task):
+        for column in (each.name for each in source.attributes if each.is_private):
+            cause = f"the privacy of {column} is applied by loads only, so it would be stored clear"
+            yield Problem(source.file, cause, "Hide it in the SQL, and remove the key.")
+        if source.sink.path and dag.capabilities.in_process and not dag.capabilities.stands_in:
+            cause = "sink.path asks for files, and the built-in engine writes only tables"
+            yield Problem(source.file, cause, "Remove it, or run this task on the Starlake CLI.")
+    elif dag.capabilities.in_process:
+        for name, usual in _CLI_LOAD_SETTINGS.items():
+            if str((project.application.model_extra or {}).get(name, usual)).lower() != usual:
+                cause = f"application.{name} is a setting that the built-in engine lacks"
+                fix = "Remove it. A table or a domain may set metadata.emptyIsNull."
+                yield Problem(project.application_file, cause, fix)
+    elif any(each.is_private for each in source.attributes) and runs_starlake(project, dag):
+        yield from _clear_values(source.attributes, source.file, nested=False)
+
+
+def _clear_values(attributes: Sequence[Attribute], file: str, *, nested: bool) -> Iterator[Problem]:
+    for attribute in (each for each in attributes if not each.ignore):
+        if method := privacy_method(attribute):
+            cause = (
+                f"the privacy of {attribute.name} is {method}, for which the Starlake CLI stores "
+                "the clear value"
+            )
+            rule = _AS_SQL.get(method, "<an expression of {}>").format(attribute.final_name)
+            fix = "Set ignore: true" if nested else f'Write privacy: "SQL:{rule}"'
+            yield Problem(file, cause, f"{fix}, or use the native runner.")
+        yield from _clear_values(attribute.attributes, file, nested=True)

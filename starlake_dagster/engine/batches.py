@@ -10,14 +10,13 @@ from datetime import datetime, timezone
 
 from starlake_dagster.engine.adaptive_strategy import choose_strategy
 from starlake_dagster.engine.archive import LoadedFile
-from starlake_dagster.engine.columns.rows import ARRIVAL
 from starlake_dagster.engine.file_checks import REJECTS, FileChecker
 from starlake_dagster.engine.job import Job, Target
 from starlake_dagster.engine.journal import Journal
 from starlake_dagster.engine.ledger import FileOutcome, Ledger
+from starlake_dagster.engine.load_writing import write_loaded_rows
 from starlake_dagster.engine.readers.source import FileFault, UnsupportedRule
-from starlake_dagster.engine.statements import ProjectSql
-from starlake_dagster.engine.tables import IncomingRows, WritableTable
+from starlake_dagster.engine.tables import WritableTable
 from starlake_dagster.errors import Problem, ProjectError, RunError, refusal
 from starlake_dagster.model.files import StoredFile
 from starlake_dagster.model.loads import Table
@@ -171,10 +170,10 @@ class BatchWriter:
             warehouse.use_schema(target.schema)
             table = WritableTable(warehouse, target, self._job)
             rows_before = table.count_rows(at_most=None if replayed else 1)
-            if anew and table.kind:
-                table.create(self._stored_columns())
+            if anew and table.kind and not batches:
+                table.start_empty(self._stored_columns())
             for batch in batches:
-                self._write_rows(batch)
+                self._write_rows(batch, anew and batch is batches[0])
             if rows_before and (rows_now := table.count_rows(at_most=rows_before)) < rows_before:
                 cause = "the full refresh" if replayed else ", ".join(d.name for d in deliveries)
                 self._report_loss(rows_before, rows_now, cause, replayed=replayed)
@@ -202,7 +201,7 @@ class BatchWriter:
         change = f"goes from {before} rows to {now}" if now else "is emptied"
         self._job.warning(f"{label} {change} by {cause}.")
 
-    def _write_rows(self, batch: Batch) -> None:
+    def _write_rows(self, batch: Batch, anew: bool) -> None:
         warehouse, first = self._warehouse, batch.deliveries[0]
         name = self._strategy.type
         if self._strategy.types:
@@ -211,29 +210,10 @@ class BatchWriter:
         if batch.is_blank and name == "OVERWRITE":
             name = "APPEND"
         strategy = self._strategy.model_copy(update={"type": name})
-        hooks = ProjectSql(self._job, self._target, warehouse, [self._table.file])
-        hooks.run(self._table.presql)
-        table = WritableTable(warehouse, self._target, self._job)
-        local, stored = self._checker.rules.columns, self._stored_columns()
-        if not table.columns:
-            table.create(stored)
-        table.add_columns(stored)
-        # A table that a full refresh has just made is as new as one that this batch creates.
-        if strategy.on == "SOURCE_AND_TARGET" and self._job.full_refresh:
-            table.created |= not warehouse.has_rows(table.name)
-        is_plain = name in ("APPEND", "OVERWRITE") and strategy.on == "TARGET"
-        if is_plain and table.takes_unchanged(stored):
-            table.warn_of_unwritten_columns(stored)
-            if name == "OVERWRITE":
-                table.delete_rows()
-            names = [table.stored_name(column) or column for column in stored]
-            warehouse.copy_in(batch.rows, local, table.name, names)
-        else:
-            relation = warehouse.receive(batch.rows, {**local, ARRIVAL: "BIGINT"})
-            moment = datetime.fromtimestamp(first.loaded_at or time.time(), timezone.utc)
-            rows = IncomingRows(relation, stored, ARRIVAL, declared=True)
-            table.write(rows, strategy, self._partition, now=f"TIMESTAMPTZ '{moment}'")
-        hooks.run(self._table.postsql)
+        moment = datetime.fromtimestamp(first.loaded_at or time.time(), timezone.utc)
+        place = (self._job, self._table, self._target, warehouse)
+        columns = self._checker.rules.columns
+        write_loaded_rows(*place, batch.rows, columns, strategy=strategy, moment=moment, anew=anew)
 
     def _stored_columns(self) -> dict[str, str]:
         columns = self._checker.rules.columns

@@ -5,9 +5,9 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 from starlake_dagster.errors import refusal
+from starlake_dagster.model.postgres_names import stored_name
 from starlake_dagster.sql.quoting import identifier, literal, qualified
 from starlake_dagster.warehouse.interface import Warehouse
-from starlake_dagster.warehouse.postgres.reader import stored_name
 
 # This empty table tells a branch's schema from one of the user's that has a name like it.
 MARKER = "dagster_branch"

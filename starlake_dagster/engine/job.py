@@ -231,11 +231,11 @@ class Job:
                 yield DuckDBWarehouse(database)
         else:
             assert target.connection
+            options = target.connection.options
             with (
-                self._session.postgres.connection(target.connection.options) as connection,
-                closing(PostgresWarehouse(connection, zone, limit)) as postgres,
+                self._session.postgres.connection(options, self.reader.root) as connection,
+                closing(PostgresWarehouse(connection, options, zone, limit)) as postgres,
             ):
-                postgres.configure()
                 yield postgres
 
     def catalog(self) -> "Catalog":

@@ -3,12 +3,17 @@
 from collections.abc import Collection, Mapping
 from datetime import datetime
 
+from starlake_dagster.engine.access import apply_access
+from starlake_dagster.engine.column_fitting import IncomingRows
 from starlake_dagster.engine.columns.rows import ARRIVAL
 from starlake_dagster.engine.job import Job, Target
 from starlake_dagster.engine.statements import ProjectSql
-from starlake_dagster.engine.tables import IncomingRows, WritableTable
+from starlake_dagster.engine.tables import WritableTable, WriteRules, history_types, missing_from
+from starlake_dagster.errors import ProjectError
 from starlake_dagster.model.loads import Table
+from starlake_dagster.model.postgres_names import column_name_problems
 from starlake_dagster.model.writing import WriteStrategy
+from starlake_dagster.sql.stamp_columns import load_stamps, scripts_reading
 from starlake_dagster.warehouse.interface import Warehouse
 
 
@@ -45,29 +50,44 @@ def write_loaded_rows(
     Returns:
         How many rows the strategy ignored, because the table has a newer row for their key.
     """
+    if warehouse.dialect == "postgres":
+        if problems := list(column_name_problems(table.file, columns)):
+            raise ProjectError(*problems)
     warehouse.create_missing(target.schema, {})
     warehouse.use_schema(target.schema)
     stored = dict(map(warehouse.stored_column, columns, columns.values()))
-    if anew and (old := WritableTable(warehouse, target, job)).kind:
-        old.create(stored)
-    hooks = ProjectSql(job, target, warehouse, [table.file])
-    hooks.run(table.presql)
+    first_columns = stored | missing_from(history_types(warehouse, strategy), stored)
+    scripts = (*table.presql, *table.postsql)
     writable = WritableTable(warehouse, target, job)
-    if not writable.columns:
-        writable.create(stored)
-    writable.created |= anew
+    writable.require_own_name()
+    if anew and writable.kind:
+        writable.start_empty(first_columns, hooks=scripts)
+    hooks = ProjectSql(job, target, warehouse, [table.file])
+    if table.presql:
+        hooks.run(table.presql)
+        writable = WritableTable(warehouse, target, job)
+        writable.is_empty = (
+            anew and bool(writable.columns) and not warehouse.has_rows(writable.name)
+        )
+    if strategy.type == "OVERWRITE" or not writable.columns:
+        writable.start_empty(first_columns, hooks=scripts)
     writable.add_columns(stored)
     is_plain = strategy.type in ("APPEND", "OVERWRITE") and strategy.on == "TARGET"
+    ignored = 0
     if is_plain and writable.takes_unchanged(stored):
         writable.warn_of_unwritten_columns(stored)
-        if strategy.type == "OVERWRITE":
-            writable.delete_rows()
         names = [writable.stored_name(column) or column for column in stored]
         warehouse.copy_in(rows, columns, writable.name, names)
     else:
         relation = warehouse.receive(rows, {**columns, ARRIVAL: "BIGINT"})
-        incoming = IncomingRows(relation, stored, ARRIVAL, declared=True)
-        partition = table.metadata.sink.partition
-        writable.write(incoming, strategy, partition, now=f"TIMESTAMPTZ '{moment}'")
+        rules = WriteRules(
+            strategy,
+            table.metadata.sink.partition,
+            now=f"TIMESTAMPTZ '{moment}'",
+            lacking=[*lacking, *scripts_reading(table.attributes, lacking)],
+            stamps=load_stamps(table.attributes),
+        )
+        ignored = writable.write(IncomingRows(relation, stored, ARRIVAL, declared=True), rules)
     hooks.run(table.postsql)
-    return 0
+    apply_access(job, table, target, warehouse)
+    return ignored

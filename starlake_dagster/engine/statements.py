@@ -56,6 +56,7 @@ class ProjectSql:
         for statement in self._pre_actions():
             if not (settings_only or self._job.branch) or _sets_up_connection(statement):
                 self._execute(statement)
+                self._warehouse.keep_setting(statement.sql)
 
     def run(self, scripts: Iterable[str]) -> None:
         """Run each statement of each script."""

@@ -10,6 +10,7 @@ from starlake_dagster.engine.dialects.translation import parse_script
 from starlake_dagster.engine.job import Job, Target
 from starlake_dagster.errors import Problem, ProjectError
 from starlake_dagster.model.names import TableName, apply_refs
+from starlake_dagster.model.postgres_names import stored_name
 from starlake_dagster.planning.graph.catalog import AmbiguousName
 from starlake_dagster.sql import hidden_reads, writes
 from starlake_dagster.sql.parsing import SqlError
@@ -17,7 +18,6 @@ from starlake_dagster.sql.quoting import literal
 from starlake_dagster.sql.reads import sources, tables_read
 from starlake_dagster.sql.table_names import with_table_names
 from starlake_dagster.warehouse.interface import Warehouse
-from starlake_dagster.warehouse.postgres.reader import stored_name
 
 _TEMPORARY_TABLES = {
     "duckdb": "SELECT table_name FROM duckdb_tables() WHERE temporary "

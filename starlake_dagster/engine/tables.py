@@ -1,79 +1,131 @@
 """Creates a target table, keeps its columns up to date and writes rows to it."""
 
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 
-from starlake_dagster.engine.job import Target
+from starlake_dagster.engine.column_fitting import ColumnFitter, IncomingRows
+from starlake_dagster.engine.job import Job, Target
 from starlake_dagster.errors import Problem, ProjectError
-from starlake_dagster.model.command import Log
+from starlake_dagster.model.postgres_names import stored_name, table_name_problems
+from starlake_dagster.model.tasks import Task
 from starlake_dagster.model.writing import WriteStrategy
+from starlake_dagster.sql.compared_writes import COMPARED, ComparedWrite
 from starlake_dagster.sql.quoting import identifier
-from starlake_dagster.sql.type_changes import NULL_TYPE, common_decimal, holds_all, is_same_kind
-from starlake_dagster.sql.write_strategies import history_columns, write_statements
+from starlake_dagster.sql.type_changes import NULL_TYPE, is_refinement
+from starlake_dagster.sql.write_strategies import Write, check_strategy, history_columns
 from starlake_dagster.warehouse.interface import Warehouse, column_list
+
+_DEFAULT_HISTORY = history_columns(WriteStrategy(type="SCD2"))
 
 
 def missing_from(columns: Mapping[str, str], others: Collection[str]) -> dict[str, str]:
     """Return the columns that are not among the others, whatever their case."""
-    known = {name.lower() for name in others}
-    return {name: kind for name, kind in columns.items() if name.lower() not in known}
+    matched = matching_names(columns, others)
+    return {name: kind for name, kind in columns.items() if name not in matched}
+
+
+def matching_names(names: Collection[str], others: Collection[str]) -> dict[str, str]:
+    """Pair names with others of the same spelling, or failing that, of another case."""
+    unclaimed = {other.lower(): other for other in others if other not in names}
+    pairs = {name: name if name in others else unclaimed.pop(name.lower(), None) for name in names}
+    return {name: other for name, other in pairs.items() if other is not None}
 
 
 @dataclass(frozen=True)
-class IncomingRows:
-    """Rows to write: a relation in the warehouse, with the names and types of its columns."""
+class WriteRules:
+    """How rows are combined with those of the table. `ComparedWrite` explains the last two."""
 
-    relation: str
-    columns: Mapping[str, str]
-    # A further column of the relation, by which the later of two otherwise equal rows wins.
-    arrival: str | None = None
-    # Whether the project declares these types. If not, they are whatever a query happened to give.
-    declared: bool = False
+    strategy: WriteStrategy
+    partition: Sequence[str] = ()
+    # The SQL of the moment at which SCD2 opens and closes versions.
+    now: str = "CURRENT_TIMESTAMP"
+    lacking: Collection[str] = ()
+    stamps: Collection[str] = ()
 
 
 class WritableTable:
-    """A table within a transaction. `columns` is empty unless it exists, as a table."""
+    """A table within a transaction. `columns` is empty unless it exists, as a table.
 
-    def __init__(self, warehouse: Warehouse, target: Target, log: Log) -> None:
+    Example:
+        table = WritableTable(warehouse, target, job)
+        table.start_empty(rows.columns)
+        table.write(rows, WriteRules(strategy))
+    """
+
+    def __init__(self, warehouse: Warehouse, target: Target, job: Job) -> None:
         self.name = warehouse.name(target.schema, target.table)
-        self.kind = warehouse.relation_kind(target.schema, target.table)
-        self.columns = warehouse.columns_of(self.name) if self.kind == "table" else {}
-        self.created = False
+        self.kind, self.columns = warehouse.describe_table(target.schema, target.table)
+        # Whether this object has made the table, or has emptied it.
+        self.is_empty = False
         self._warehouse = warehouse
         self._target = target
-        self._log = log
+        self._job = job
+        self.editor = warehouse.editor(target.schema, target.table, job, self._is_project_view)
 
-    def create(self, columns: Mapping[str, str]) -> None:
-        """Create the table empty, in place of any table or view of its name."""
-        self._replace(f"TABLE {self.name} ({column_list(_storable(columns))})")
-        self.columns = _storable(columns)
+    def require_own_name(self) -> None:
+        """Refuse a name that PostgreSQL would cut to that of another table of the project."""
+        if self._warehouse.dialect == "postgres":
+            target = self._target
+            place = (target.schema, target.table)
+            if problems := list(table_name_problems(target.declared_in, place, self._outputs())):
+                raise ProjectError(*problems)
+
+    def start_empty(
+        self,
+        columns: Mapping[str, str],
+        *,
+        keeps_type: Callable[[str, str], bool] = lambda name, kind: True,
+        hooks: Sequence[str] = (),
+    ) -> None:
+        """Leave the table with no rows, and with the columns that a new table would have.
+
+        Its owner's work stays: the columns that the database fills, and narrower types.
+
+        Args:
+            columns: The names and the types that it is to have, in order.
+            keeps_type: Given a column and its narrower type, tells whether that may stay.
+            hooks: The step's `presql` and `postsql`. A column that they add if it is missing stays.
+        """
+        wanted = storable(columns)
+        if self.kind != "table":
+            self._create(f"({column_list(wanted)})")
+            self.columns = wanted
+            return
+        self.delete_rows()
+        if list(wanted.items()) == list(self.columns.items()):
+            return
+        for name, stored in matching_names(wanted, self.columns).items():
+            old = self.columns[stored]
+            if is_refinement(old, wanted[name]) and keeps_type(stored, old):
+                wanted[name] = old
+        others = missing_from(self.columns, wanted)
+        filled = self.editor.owners_columns().filled if others else ()
+        added_by_hooks = " ".join(" ".join(hooks).replace('"', "").lower().split())
+        kept = [n for n in others if n in filled or f"if not exists {n.lower()} " in added_by_hooks]
+        if list(wanted.items()) != [each for each in self.columns.items() if each[0] not in kept]:
+            self.editor.reshape(wanted, kept)
+            self.columns = self._warehouse.columns_of(self.name)
+            self._job.info(f"{self._target.label} now has the columns {', '.join(self.columns)}.")
 
     def create_as(self, query: str) -> None:
-        self._replace(f"TABLE {self.name} AS {query}")
-
-    def create_view(self, query: str) -> None:
-        self._replace(f"VIEW {self.name} AS {query}")
-        self.kind = "view"
-
-    def drop(self) -> None:
-        if self.kind:
-            self._warehouse.execute(f"DROP {self.kind} {self.name}")
-        self.kind, self.columns = None, {}
+        """Create the table, whose name is free, from the rows of a query."""
+        self._create(f"AS {query}")
+        self.columns = self._warehouse.columns_of(self.name)
 
     def add_columns(self, columns: Mapping[str, str]) -> None:
         """Add those of the columns that the table lacks."""
-        for name, kind in missing_from(columns, self.columns).items():
-            self._warehouse.execute(f"ALTER TABLE {self.name} ADD {identifier(name)} {kind}")
-            self.columns[name] = kind
+        if missing := missing_from(columns, self.columns):
+            self.editor.add_columns(missing)
+            self.columns |= missing
 
     def drop_columns(self, names: Sequence[str]) -> None:
-        for name in names:
-            self._alter(f"DROP {identifier(name)}")
-            del self.columns[name]
+        if names:
+            self.editor.drop_columns(names)
+            self.columns = {name: kind for name, kind in self.columns.items() if name not in names}
 
     def stored_name(self, column: str) -> str | None:
         """Return the table's own spelling of a column, if it has that column."""
-        return next((name for name in self.columns if name.lower() == column.lower()), None)
+        return _spelling(column, self.columns, self._warehouse)
 
     def count_rows(self, *, at_most: int | None) -> int:
         if not self.columns:
@@ -87,110 +139,177 @@ class WritableTable:
 
     def takes_unchanged(self, columns: Mapping[str, str]) -> bool:
         """Tell whether the table has each of these columns, with that very type."""
-        stored = {name.lower(): kind for name, kind in self.columns.items()}
-        return all(stored.get(name.lower()) == kind for name, kind in columns.items())
+        stored = matching_names(columns, self.columns)
+        return all(self.columns.get(stored.get(n, "")) == kind for n, kind in columns.items())
 
-    def write(
-        self,
-        rows: IncomingRows,
-        strategy: WriteStrategy,
-        partition: Sequence[str],
-        *,
-        truncate: bool = False,
-        now: str = "CURRENT_TIMESTAMP",
-    ) -> None:
-        """Write rows under a strategy, widening the columns whose types would cut a value."""
-        history = dict(
-            self._warehouse.stored_column(name, "TIMESTAMP") for name in history_columns(strategy)
-        )
-        self.add_columns(history)
-        if history:
-            start, end = map(self.stored_name, history)
-            strategy = strategy.model_copy(update={"start_ts": start, "end_ts": end})
-        self.warn_of_unwritten_columns([*rows.columns, *history])
-        values, emptied = {}, truncate or strategy.type == "OVERWRITE"
-        for name in missing_from(rows.columns, history):
-            stored = self.stored_name(name) or name
-            self._fit_type(stored, rows, name, emptied=emptied)
-            values[stored] = identifier(name)
-            if self.columns[stored] != rows.columns[name]:
-                values[stored] = f"CAST({values[stored]} AS {self.columns[stored]})"
-        selected = [f"{value} AS {identifier(name)}" for name, value in values.items()]
-        selected += [identifier(rows.arrival)] if rows.arrival else []
-        if truncate:
-            self.delete_rows()
-        for statement in write_statements(
-            self.name,
-            f"(SELECT {', '.join(selected)} FROM {rows.relation} AS sl_source)",
-            list(values),
-            strategy,
-            dialect=self._warehouse.dialect,
-            partition=partition,
-            first_write=self.created,
-            arrival=rows.arrival,
-            now=now,
-        ):
-            self._warehouse.execute(statement)
-
-    def delete_rows(self) -> None:
-        self._warehouse.execute(f"DELETE FROM {self.name}")
+    def delete_rows(self, condition: str | None = None) -> None:
+        """Delete the rows that meet a SQL condition, or all of them."""
+        if not self.is_empty:
+            with self.editor.changing_rows():
+                where = f" WHERE {condition}" if condition else ""
+                self._warehouse.execute(f"DELETE FROM {self.name}{where}")
+        self.is_empty |= not condition
 
     def warn_of_unwritten_columns(self, written: Collection[str]) -> None:
-        if unwritten := ", ".join(missing_from(self.columns, written)):
-            self._log.warning(
-                f"{self._target.label} has columns that are no longer declared: {unwritten}. "
+        unwritten = missing_from(self.columns, written)
+        filled = self.editor.owners_columns().filled if unwritten else ()
+        if names := ", ".join(name for name in unwritten if name not in filled):
+            self._job.warning(
+                f"{self._target.label} has columns that are no longer declared: {names}. "
                 "They are kept, and are empty in new rows."
             )
 
-    def _fit_type(self, column: str, rows: IncomingRows, source: str, *, emptied: bool) -> None:
-        """Give a column a type that holds both the values that it keeps and the incoming ones."""
-        old, new = self.columns[column], rows.columns[source]
-        if holds_all(old, new):
-            return
-        wider = [new] if emptied else [common_decimal(old, new) or new, new]
-        # A type that somebody chose for the column stays for as long as the values fit it.
-        prefers_new = (rows.declared or emptied) and not is_same_kind(old, new)
-        for kind in dict.fromkeys([*wider, old] if prefers_new else [old, *wider]):
-            if kind != NULL_TYPE and self._holds(kind, rows.relation, source, new):
-                if emptied or self._holds(kind, self.name, column, old):
-                    break
+    def write(self, rows: IncomingRows, rules: WriteRules) -> int:
+        """Write rows, and return how many were ignored as older than the table's row of their key.
+
+        A column whose type would cut a value is widened first. Under OVERWRITE, the caller has
+        emptied the table.
+        """
+        strategy = self._with_history_columns(rules.strategy, rows)
+        history = history_columns(strategy)
+        self.warn_of_unwritten_columns([*rows.columns, *history])
+        fitter = ColumnFitter(self._warehouse, self._target, self._job, self.editor, self.columns)
+        names = matching_names(missing_from(rows.columns, history), self.columns)
+        selected = [
+            f"{fitter.value_for(stored, rows, name)} AS {identifier(stored)}"
+            for name, stored in names.items()
+        ]
+        selected += [identifier(rows.arrival)] if rows.arrival else []
+        source = f"(SELECT {', '.join(selected)} FROM {rows.relation} AS sl_source)"
+        write = planned_write(
+            self._warehouse,
+            self.name,
+            source,
+            list(names.values()),
+            replace(rules, strategy=strategy),
+        )
+        write = replace(write, first_write=self.is_empty, arrival=rows.arrival)
+        self.is_empty = False
+        if strategy.type in COMPARED:
+            return self._write_compared(write, rules, rows.relation)
+        if write.first_write or strategy.type in ("APPEND", "OVERWRITE"):
+            self._warehouse.execute(write.insert(write.rows))
         else:
+            with self.editor.changing_rows(rows.relation):
+                self._warehouse.execute(";".join(write.statements()))
+        return 0
+
+    def _write_compared(self, write: Write, rules: WriteRules, incoming: str) -> int:
+        warehouse, compared = self._warehouse, compared_write(self._warehouse, write, rules)
+        if write.first_write:
+            warehouse.execute(compared.first_statement())
+            return 0
+        with self.editor.changing_rows(incoming):
+            changes = warehouse.store_result("sl_changes", compared.changes_query())
+            counts = warehouse.query(f"SELECT sl_change, count(*) FROM {changes} GROUP BY 1")
+            fates = {str(fate): int(count) for fate, count in counts}
+            for statement in compared.statements(changes, fates):
+                warehouse.execute(statement)
+        return fates.get("older", 0)
+
+    def _with_history_columns(self, strategy: WriteStrategy, rows: IncomingRows) -> WriteStrategy:
+        """Give the table the two columns of SCD2, and return the strategy with their spellings."""
+        history = history_types(self._warehouse, strategy)
+        if not history:
+            return strategy
+        unwritten = missing_from(self.columns, [*rows.columns, *history])
+        for name, default in zip(history, _DEFAULT_HISTORY, strict=True):
+            if not self.stored_name(name) and default in unwritten:
+                self.editor.rename_column(default, name)
+                self.columns[name] = self.columns.pop(default)
+                del unwritten[default]
+        if missing := missing_from(history, self.columns):
+            self._refuse_lost_periods(strategy, missing, unwritten)
+            self.add_columns(missing)
+        start, end = map(self.stored_name, history)
+        return strategy.model_copy(update={"start_ts": start, "end_ts": end})
+
+    def _refuse_lost_periods(
+        self, strategy: WriteStrategy, missing: Collection[str], unwritten: Mapping[str, str]
+    ) -> None:
+        """Refuse to add empty SCD2 columns where that would make old versions current."""
+        label, new = self._target.label, " and ".join(missing)
+        former = [name for name, kind in unwritten.items() if kind.upper().startswith("TIMESTAMP")]
+        keys = ", ".join(identifier(self.stored_name(name) or name) for name in strategy.key)
+        repeated = f"(SELECT 1 AS n FROM {self.name} GROUP BY {keys} HAVING count(*) > 1)"
+        if former and self._warehouse.has_rows(self.name):
             cause = (
-                f"the column {column} of {self._target.label} is {old} and its new values are "
-                f"{new}, and neither type holds all the values"
+                f"{label} lacks {new}, and may have the periods of its versions under other names"
             )
-            fix = f"Keep to {old}, or make the table anew with full_refresh."
-            raise ProjectError(Problem(self._target.declared_in, cause, fix))
-        if kind == old and prefers_new and is_same_kind(old, "VARCHAR"):
-            self._log.warning(
-                f"{self._target.label}.{column} stays text, because its earlier values are not "
-                f"written as {new}. It now holds both spellings. To read every delivery with the "
-                "declared type, make the table anew with full_refresh."
-            )
-        if kind != old:
-            value = f"CAST({'NULL' if emptied else identifier(column)} AS {kind})"
-            self._alter(f"ALTER {identifier(column)} TYPE {kind} USING {value}")
-            self.columns[column] = kind
-            self._log.info(f"{self._target.label}.{column} changes from {old} to {kind}.")
-
-    def _holds(self, kind: str, relation: str, column: str, present: str) -> bool:
-        survive = self._warehouse.values_survive
-        return holds_all(kind, present) or survive(relation, column, present, kind)
-
-    def _alter(self, change: str) -> None:
-        with self._warehouse.restructuring(self._target.schema, self._target.table):
-            self._warehouse.execute(f"ALTER TABLE {self.name} {change}")
-
-    def _replace(self, definition: str) -> None:
-        if self.kind:
-            with self._warehouse.restructuring(self._target.schema, self._target.table):
-                self.drop()
-                self._warehouse.execute(f"CREATE {definition}")
+            renaming = f"ALTER TABLE {label} RENAME {former[0]} TO {next(iter(missing))}"
+            fix = f"If they were renamed, rename each in the table too, as in `{renaming}`."
+        elif self._warehouse.has_rows(repeated):
+            cause = f"{label} lacks {new}, so several rows of one key would all be current"
+            fix = "Delete all but one row of each key."
         else:
-            self._warehouse.execute(f"CREATE {definition}")
-        self.kind, self.created = "table", True
+            return
+        fix += " Or rebuild it with full_refresh."
+        raise ProjectError(Problem(self._target.declared_in, cause, fix))
+
+    def _create(self, definition: str) -> None:
+        def create() -> None:
+            self._warehouse.execute(f"CREATE TABLE {self.name} {definition}")
+
+        if self.kind:
+            self.editor.replace(create)
+        else:
+            create()
+        self.kind, self.is_empty = "table", True
+
+    def _outputs(self) -> Iterable[tuple[str, str]]:
+        for writers in self._job.catalog().writers.values():
+            yield self._job.schema_for(writers[0].output[0]), writers[0].output[1]
+
+    def _is_project_view(self, schema: str, table: str) -> bool:
+        return any(
+            isinstance(writer.source, Task)
+            and writer.source.makes_view
+            and stored_name(self._job.schema_for(writer.output[0])) == schema
+            and stored_name(writer.output[1]) == table
+            for writers in self._job.catalog().writers.values()
+            for writer in writers
+        )
 
 
-def _storable(columns: Mapping[str, str]) -> dict[str, str]:
+def storable(columns: Mapping[str, str]) -> dict[str, str]:
     """Give a bare NULL the type that it has in Starlake's own DuckDB."""
     return {name: kind.replace(NULL_TYPE, "INTEGER") for name, kind in columns.items()}
+
+
+def history_types(warehouse: Warehouse, strategy: WriteStrategy) -> dict[str, str]:
+    """Return the names and types of the columns that a strategy adds to a table."""
+    kind = "timestamp without time zone" if warehouse.dialect == "postgres" else "TIMESTAMP"
+    return {warehouse.stored_name(name): kind for name in history_columns(strategy)}
+
+
+def planned_write(
+    warehouse: Warehouse, target: str, source: str, columns: Sequence[str], rules: WriteRules
+) -> Write:
+    """Return a write whose strategy names columns as `columns` does, or raise StrategyError."""
+
+    def spelt(names: Iterable[str]) -> tuple[str, ...]:
+        return tuple(_spelling(name, columns, warehouse) or name for name in names)
+
+    strategy, partition = rules.strategy, spelt(rules.partition)
+    timestamp = spelt([strategy.timestamp])[0] if strategy.timestamp else None
+    strategy = strategy.model_copy(update={"key": spelt(strategy.key), "timestamp": timestamp})
+    check_strategy(strategy, columns, partition)
+    return Write(target, source, columns, strategy, warehouse.dialect, partition, now=rules.now)
+
+
+def compared_write(warehouse: Warehouse, write: Write, rules: WriteRules) -> ComparedWrite:
+    """Return the comparison for a planned write. Its key and its timestamp always count."""
+
+    def spelt(names: Iterable[str]) -> set[str]:
+        found = {_spelling(name, write.columns or (), warehouse) for name in names}
+        return {name for name in found - {*write.strategy.key, write.ranking_timestamp} if name}
+
+    return ComparedWrite(write, spelt(rules.lacking), spelt(rules.stamps))
+
+
+def _spelling(name: str, columns: Collection[str], warehouse: Warehouse) -> str | None:
+    """Return the one of some columns that a name in the project means."""
+    if name in columns:
+        return name
+    stored = warehouse.stored_name(name)
+    return matching_names([stored], columns).get(stored)

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, Field
 
 from starlake_dagster.errors import Problem
+from starlake_dagster.model.access import Grant, RowPolicy
 from starlake_dagster.model.base import AnyCase, Section, Texts
 from starlake_dagster.model.patterns import compile_java
 from starlake_dagster.model.writing import Attribute, Expectation, Freshness, Sink, WriteStrategy
@@ -63,7 +64,7 @@ class Table(Section):
     A table whose file cannot be read has only its names and its `problems`.
     """
 
-    unused_keys = frozenset({"acl", "rls", "sample", "patternSample"})
+    unused_keys = frozenset({"sample", "patternSample"})
     internal_fields = frozenset({"file", "cli_name", "problems"})
 
     name: str
@@ -79,6 +80,8 @@ class Table(Section):
     filter: str | None = None
     expectations: tuple[Expectation, ...] = ()
     streams: Texts = ()
+    acl: tuple[Grant, ...] = ()
+    rls: tuple[RowPolicy, ...] = ()
 
     file: str = ""
     cli_name: str = ""

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from starlake_dagster.errors import Problem
+from starlake_dagster.model.access import Grant, RowPolicy
 from starlake_dagster.model.base import AnyCase, Section, Texts
 from starlake_dagster.model.writing import Attribute, Expectation, Freshness, Sink, WriteStrategy
 
@@ -17,9 +18,7 @@ class Task(Section):
     A task whose files cannot be read has only its names and its `problems`.
     """
 
-    unused_keys = frozenset(
-        {"acl", "rls", "partition", "dataset_triggering_strategy", "taskTimeoutMs"}
-    )
+    unused_keys = frozenset({"partition", "dataset_triggering_strategy", "taskTimeoutMs"})
     internal_fields = frozenset(
         {"file", "body_file", "source", "template_code", "uses_macros", "problems"}
     )
@@ -46,6 +45,8 @@ class Task(Section):
     comment: str | None = None
     tags: Texts = ()
     streams: Texts = ()
+    acl: tuple[Grant, ...] = ()
+    rls: tuple[RowPolicy, ...] = ()
 
     file: str = ""
     body_file: str | None = None
@@ -54,6 +55,11 @@ class Task(Section):
     template_code: str = Field("", repr=False)
     uses_macros: bool = False
     problems: tuple[Problem, ...] = ()
+
+    @property
+    def makes_view(self) -> bool:
+        """Whether its query becomes a view, materialized or not, and no strategy applies."""
+        return self.parse_sql and self.sink.materialized_view in ("VIEW", "MATERIALIZED_VIEW")
 
     @property
     def identity(self) -> str:

@@ -10,6 +10,12 @@ _WIDEST_DECIMAL = 38
 _EXACT_DIGITS_OF_DOUBLE = 15
 _DOUBLES = ("DOUBLE", "DOUBLE PRECISION")
 _TEXTS = ("VARCHAR", "TEXT", "CHARACTER VARYING")
+# The types that a load makes, in either database. DuckDB spells its JSON in upper case.
+_MADE_BY_LOADS = re.compile(
+    r"(?i:VARCHAR|TEXT|BOOLEAN|DATE|INTERVAL|U?(TINY|SMALL|BIG|HUGE)INT|U?INTEGER|FLOAT|REAL|JSONB"
+    r"|BLOB|BYTEA|TIME(STAMP)?([ (_].*)?|(DOUBLE|DECIMAL|NUMERIC|STRUCT|MAP)([ (].*)?|.*\])|JSON"
+)
+_NARROWER = (("integer", "bigint"), ("json", "jsonb"))
 # The type that DuckDB 2 gives to a bare NULL.
 NULL_TYPE = '"NULL"'
 
@@ -60,6 +66,27 @@ def is_same_kind(first: str, second: str) -> bool:
         first.upper().startswith(kind) and second.upper().startswith(kind)
         for kind in (_TEXTS, "TIMESTAMP")
     )
+
+
+def is_text(kind: str) -> bool:
+    """Tell whether a type is text, of any length."""
+    return kind.upper().startswith(_TEXTS) and not kind.endswith("]")
+
+
+def is_refinement(stored: str, given: str) -> bool:
+    """Tell whether a column's type is a narrower form of the type that a load gives its values.
+
+    The project has no words for such a type, so the table's owner must have chosen it: `uuid`, an
+    enum or `varchar(20)` for text, or PostgreSQL's `integer` for a whole number.
+    """
+    if is_text(given):
+        return stored != given and not _MADE_BY_LOADS.fullmatch(stored)
+    return (stored, given) in _NARROWER or (given == "numeric(38,9)" and stored[:7] == "numeric")
+
+
+def is_parsed_from_text(kind: str) -> bool:
+    """Tell whether a type either takes a text with its whole meaning, or refuses it."""
+    return kind.lower() in ("uuid", "inet", "cidr", "macaddr", "xml") or kind == "json"
 
 
 def _digits(kind: str) -> _Digits | None:

@@ -8,9 +8,9 @@ from starlake_dagster.model.application import Application
 from starlake_dagster.model.writing import WriteStrategy
 from starlake_dagster.sql.quoting import Engine, identifier
 
-_UPSERTS = ("UPSERT_BY_KEY", "UPSERT_BY_KEY_AND_TIMESTAMP")
-_KEYED = (*_UPSERTS, "DELETE_THEN_INSERT", "SCD2")
-_TIMED = ("UPSERT_BY_KEY_AND_TIMESTAMP", "SCD2")
+UPSERTS = ("UPSERT_BY_KEY", "UPSERT_BY_KEY_AND_TIMESTAMP")
+KEYED = (*UPSERTS, "DELETE_THEN_INSERT", "SCD2")
+TIMED = ("UPSERT_BY_KEY_AND_TIMESTAMP", "SCD2")
 
 
 class StrategyError(StarlakeError):
@@ -46,41 +46,14 @@ def write_statements(
     dialect: Engine,
     partition: Sequence[str] = (),
     first_write: bool = False,
-    arrival: str | None = None,
-    now: str = "CURRENT_TIMESTAMP",
 ) -> list[str]:
-    """Return the statements that write `source` to `target`, to run in one transaction.
+    """Return the statements that write `source` to `target`. `Write` describes the arguments.
 
-    Both are SQL names, already quoted. The target must exist, with its `history_columns`. The
-    source is read more than once, so it must be a table (a temporary one will do); only APPEND
-    and OVERWRITE can take a query in brackets, the latter if it does not read the target.
-
-    `columns` are the source's, unquoted, and are written by name. With None they are written by
-    position, so the target must have the source's columns in order, then its `history_columns`;
-    a Snowflake upsert then deletes and inserts, where it would otherwise update in place.
-
-    `first_write` says that the target was just created. `arrival` is a source column by which
-    the last of two otherwise equal rows wins. A NULL key matches nothing, a NULL timestamp is
-    older than any other, and NULL is a partition like any other. `now` is the SQL of the moment
-    at which SCD2 opens and closes versions. `strategy.types` is the caller's to resolve.
+    Example:
+        write_statements('"t"', '"new_rows"', ["id"], WriteStrategy(), dialect="snowflake")
     """
     check_strategy(strategy, columns, partition)
-    write = _Write(target, source, columns, strategy, dialect, first_write, arrival, now)
-    if strategy.type == "APPEND":
-        return [write.insert(write.rows)]
-    if strategy.type == "OVERWRITE":
-        return [f"DELETE FROM {target}", write.insert(write.rows)]
-    if strategy.type == "OVERWRITE_BY_PARTITION":
-        return [
-            write.delete(write.rows, partition, "IS NOT DISTINCT FROM"),
-            write.insert(write.rows),
-        ]
-    rows = write.newer_rows if strategy.type in _TIMED else write.rows
-    if strategy.type == "SCD2":
-        return [write.close_versions(rows), write.insert(rows)]
-    if strategy.type in _UPSERTS and dialect == "snowflake" and columns:
-        return [write.merge(rows, columns)]
-    return [write.delete(rows, strategy.key), write.insert(rows)]
+    return Write(target, source, columns, strategy, dialect, partition, first_write).statements()
 
 
 def check_strategy(
@@ -88,9 +61,9 @@ def check_strategy(
 ) -> None:
     """Raise StrategyError if these columns cannot be written so. None stands for any columns."""
     needed: dict[str, Sequence[str]] = {}
-    if strategy.type in _KEYED:
+    if strategy.type in KEYED:
         needed["writeStrategy.key"] = strategy.key
-    if strategy.type in _TIMED:
+    if strategy.type in TIMED:
         needed["writeStrategy.timestamp"] = [strategy.timestamp] if strategy.timestamp else []
     if strategy.type == "OVERWRITE_BY_PARTITION":
         needed["sink.partition"] = partition
@@ -105,54 +78,114 @@ def check_strategy(
 
 
 @dataclass(frozen=True)
-class _Write:
+class Write:
+    """Builds the SQL of one write, to run in one transaction.
+
+    A NULL key matches nothing, a NULL timestamp is older than any other, and NULL is a partition
+    like any other.
+
+    Attributes:
+        target: The quoted name of the table. It must exist, with its `history_columns`.
+        source: The new rows. They are read more than once, so they must come from a table.
+        columns: The source's columns, unquoted, which are written by name. With None they are
+            written by position, and the target must have them in order, then `history_columns`.
+        strategy: The completed strategy. An adaptive one must already be chosen.
+        dialect: The database that runs the statements.
+        partition: The columns of `sink.partition`.
+        first_write: Whether the target was just created or emptied.
+        arrival: A further column of the source, by which the last of two rows of a key wins.
+        now: The SQL of the moment at which SCD2 opens and closes versions.
+    """
+
     target: str
     source: str
     columns: Sequence[str] | None
     strategy: WriteStrategy
     dialect: Engine
-    first_write: bool
-    arrival: str | None
-    now: str
+    partition: Sequence[str] = ()
+    first_write: bool = False
+    arrival: str | None = None
+    now: str = "CURRENT_TIMESTAMP"
+
+    def statements(self) -> list[str]:
+        """Return statements that need no temporary table.
+
+        The built-in engine writes upserts and SCD2 through `ComparedWrite` instead, which
+        compares values and so can also tell a correction from a repetition.
+        """
+        kind, key = self.strategy.type, self.strategy.key
+        rows = self.newer_rows if kind in TIMED else self.rows
+        if kind == "APPEND":
+            return [self.insert(rows)]
+        if kind == "OVERWRITE":
+            return [f"DELETE FROM {self.target}", self.insert(rows)]
+        if kind == "OVERWRITE_BY_PARTITION":
+            return [*self._delete_partitions(), self.insert(rows)]
+        if kind == "SCD2":
+            return [self.close_versions(rows), self.insert(rows)]
+        if kind in UPSERTS and self.dialect == "snowflake" and self.columns:
+            return [self._merge(rows, self.columns)]
+        return [self.delete(rows, key), self.insert(rows)]
+
+    @property
+    def keeps_one_row_for_each_key(self) -> bool:
+        """Whether only one of the new rows of each key is written."""
+        strategy = self.strategy
+        asked = strategy.on == "SOURCE_AND_TARGET" and (self.first_write or strategy.type == "SCD2")
+        return bool(strategy.key) and (asked or strategy.type in UPSERTS)
+
+    @property
+    def ranking_timestamp(self) -> str | None:
+        """The column that says which of two new rows of a key wins, before their order does."""
+        strategy = self.strategy
+        counts = strategy.type in TIMED or strategy.on == "SOURCE_AND_TARGET"
+        return strategy.timestamp if counts else None
 
     @property
     def rows(self) -> str:
-        """The source, with one row a key where the strategy asks for that."""
-        strategy = self.strategy
-        asked = strategy.on == "SOURCE_AND_TARGET" and (
-            self.first_write or strategy.type in ("UPSERT_BY_KEY", "SCD2")
-        )
-        if not strategy.key or not (asked or strategy.type == "UPSERT_BY_KEY_AND_TIMESTAMP"):
-            return self.source
+        """The source, with one row for each key where the strategy asks for that."""
+        return self.source_where(self.is_newest) if self.keeps_one_row_for_each_key else self.source
+
+    def source_where(self, condition: str) -> str:
+        """Return the rows of the source that meet a condition, which may use window functions."""
         if self.dialect != "postgres":
-            return f"(SELECT * FROM {self.source} QUALIFY {self.is_newest})"
-        marked = f"SELECT *, {self.is_newest} AS sl_newest FROM {self.source} AS sl_all"
-        return f"(SELECT * FROM ({marked}) AS sl_marked WHERE sl_newest)"
+            return f"(SELECT * FROM {self.source} QUALIFY {condition})"
+        marked = f"SELECT *, {condition} AS sl_kept FROM {self.source} AS sl_all"
+        return f"(SELECT * FROM ({marked}) AS sl_marked WHERE sl_kept)"
 
     @property
     def is_newest(self) -> str:
-        """The condition that no other incoming row of the same key is newer, or came later."""
+        """The condition that no other new row of the same key is newer, or came later."""
+        return self.is_last_among(self.names(self.strategy.key))
+
+    def is_last_among(self, group: str) -> str:
+        """Return the condition that a row is the newest of those that agree on `group`."""
         key = self.strategy.key
-        ranks = [name for name in (self.strategy.timestamp, self.arrival) if name] or key
-        order = ", ".join(f"{self._name(name)} DESC NULLS LAST" for name in ranks)
-        keyless = " OR ".join(f"{self._name(name)} IS NULL" for name in key)
-        return (
-            f"ROW_NUMBER() OVER (PARTITION BY {self._names(key)} ORDER BY {order}) = 1 OR {keyless}"
-        )
+        ranks = [name for name in (self.ranking_timestamp, self.arrival) if name] or key
+        order = ", ".join(f"{self.name(name)} DESC NULLS LAST" for name in ranks)
+        rank = f"ROW_NUMBER() OVER (PARTITION BY {group} ORDER BY {order})"
+        return f"{rank} = 1 OR {self.has_null(key)}"
 
     @property
     def newer_rows(self) -> str:
-        """The rows whose key is new, or that are newer than all the target has for it."""
-        keys, moment = self._names(self.strategy.key), self._name(self.strategy.timestamp or "")
+        """The rows whose key is new, or that are newer than all the target has for it.
+
+        An upsert also takes a row that ties. SCD2 does not, or each run would add a version.
+        """
+        keys, moment = self.names(self.strategy.key), self.name(self.strategy.timestamp or "")
         known = (
             f"SELECT {keys}, MAX({moment}) AS sl_latest, COUNT(*) AS sl_versions "
             f"FROM {self.target} GROUP BY {keys}"
         )
+        newer = f"sl_new.{moment} >= sl_old.sl_latest OR sl_old.sl_latest IS NULL"
+        if self.strategy.type == "SCD2":
+            newer = (
+                f"sl_old.sl_versions IS NULL OR sl_new.{moment} > sl_old.sl_latest "
+                f"OR (sl_old.sl_latest IS NULL AND sl_new.{moment} IS NOT NULL)"
+            )
         return (
             f"(SELECT sl_new.* FROM {self.rows} AS sl_new LEFT JOIN ({known}) AS sl_old "
-            f"ON {self._same(self.strategy.key, 'sl_new', 'sl_old')} "
-            f"WHERE sl_old.sl_versions IS NULL OR sl_new.{moment} > sl_old.sl_latest "
-            f"OR (sl_old.sl_latest IS NULL AND sl_new.{moment} IS NOT NULL))"
+            f"ON {self.same(self.strategy.key, 'sl_new', 'sl_old')} WHERE {newer})"
         )
 
     def insert(self, rows: str) -> str:
@@ -164,41 +197,61 @@ class _Write:
         if not self.columns:
             return f"INSERT INTO {self.target} SELECT sl_in.*{period} FROM {rows} AS sl_in"
         return (
-            f"INSERT INTO {self.target} ({self._names([*self.columns, *history])}) "
-            f"SELECT {self._names(self.columns)}{period} FROM {rows} AS sl_in"
+            f"INSERT INTO {self.target} ({self.names([*self.columns, *history])}) "
+            f"SELECT {self.names(self.columns)}{period} FROM {rows} AS sl_in"
         )
 
-    def delete(self, rows: str, names: Sequence[str], equals: str = "=") -> str:
+    def delete(self, rows: str, names: Sequence[str], equals: str = "{} = {}") -> str:
         return f"DELETE FROM {self.target} AS sl_out USING {self._matching(rows, names, equals)}"
 
     def close_versions(self, rows: str) -> str:
-        end = self._name(history_columns(self.strategy)[1])
+        end = self.name(history_columns(self.strategy)[1])
         return (
             f"UPDATE {self.target} AS sl_out SET {end} = {self.now} "
             f"FROM {self._matching(rows, self.strategy.key)} AND sl_out.{end} IS NULL"
         )
 
-    def merge(self, rows: str, columns: Sequence[str]) -> str:
-        names = [self._name(column) for column in columns]
+    def same(self, names: Sequence[str], left: str, right: str, equals: str = "{} = {}") -> str:
+        """Return the condition that two relations agree on some columns."""
+        quoted = map(self.name, names)
+        return " AND ".join(equals.format(f"{left}.{n}", f"{right}.{n}") for n in quoted)
+
+    def has_null(self, names: Sequence[str], prefix: str = "") -> str:
+        return " OR ".join(f"{prefix}{self.name(name)} IS NULL" for name in names)
+
+    def name(self, name: str) -> str:
+        """Quote a name as `columns` spells it, since the case matters to PostgreSQL."""
+        columns = self.columns or ()
+        if name not in columns:
+            name = next((column for column in columns if column.lower() == name.lower()), name)
+        return identifier(name, self.dialect)
+
+    def names(self, names: Sequence[str], prefix: str = "") -> str:
+        return ", ".join(prefix + self.name(name) for name in names)
+
+    def _delete_partitions(self) -> list[str]:
+        partition = self.partition
+        if self.dialect != "postgres":
+            return [self.delete(self.rows, partition, "{} IS NOT DISTINCT FROM {}")]
+        # PostgreSQL compares every pair of rows for IS NOT DISTINCT FROM. It can hash arrays,
+        # whose NULLs are equal, but only a plain `=` can use an index.
+        with_null = f"(SELECT * FROM {self.rows} AS sl_all WHERE {self.has_null(partition)})"
+        return [
+            self.delete(self.rows, partition),
+            f"{self.delete(with_null, partition, 'ARRAY[{}] = ARRAY[{}]')} "
+            f"AND ({self.has_null(partition, 'sl_out.')}) AND EXISTS {with_null}",
+        ]
+
+    def _merge(self, rows: str, columns: Sequence[str]) -> str:
+        names = [self.name(column) for column in columns]
         return (
             f"MERGE INTO {self.target} AS sl_out USING {rows} AS sl_in "
-            f"ON {self._same(self.strategy.key, 'sl_out', 'sl_in')} "
+            f"ON {self.same(self.strategy.key, 'sl_out', 'sl_in')} "
             f"WHEN MATCHED THEN UPDATE SET {', '.join(f'{n} = sl_in.{n}' for n in names)} "
             f"WHEN NOT MATCHED THEN INSERT ({', '.join(names)}) "
             f"VALUES ({', '.join(f'sl_in.{n}' for n in names)})"
         )
 
-    def _matching(self, rows: str, names: Sequence[str], equals: str = "=") -> str:
-        distinct = f"SELECT DISTINCT {self._names(names)} FROM {rows} AS sl_rows"
-        return f"({distinct}) AS sl_in WHERE {self._same(names, 'sl_out', 'sl_in', equals)}"
-
-    def _same(self, names: Sequence[str], left: str, right: str, equals: str = "=") -> str:
-        return " AND ".join(f"{left}.{n} {equals} {right}.{n}" for n in map(self._name, names))
-
-    def _name(self, name: str) -> str:
-        """Quote a name as `columns` spells it, since the case matters to PostgreSQL."""
-        same = (column for column in self.columns or () if column.lower() == name.lower())
-        return identifier(next(same, name), self.dialect)
-
-    def _names(self, names: Sequence[str]) -> str:
-        return ", ".join(map(self._name, names))
+    def _matching(self, rows: str, names: Sequence[str], equals: str = "{} = {}") -> str:
+        distinct = f"SELECT DISTINCT {self.names(names)} FROM {rows} AS sl_rows"
+        return f"({distinct}) AS sl_in WHERE {self.same(names, 'sl_out', 'sl_in', equals)}"

@@ -35,9 +35,9 @@ def open_read_only(
     options, engine = with_overrides(connection.options, overrides), connection.engine
     warehouse: ReadOnlyWarehouse
     if engine == "postgres":
-        warehouse = ReadOnlyPostgres(options)
+        warehouse = ReadOnlyPostgres(options, root)
     elif engine == "redshift":
-        warehouse = ReadOnlyRedshift(options)
+        warehouse = ReadOnlyRedshift(options, root)
     elif engine == "snowflake":
         warehouse = ReadOnlySnowflake(options, root, database_of)
     elif engine == "bigquery":

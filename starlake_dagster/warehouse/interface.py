@@ -5,35 +5,17 @@ from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, Any, Literal
 
-from starlake_dagster.errors import RunError
+from starlake_dagster.model.access import Grant, RowPolicy
 from starlake_dagster.model.command import Log
 from starlake_dagster.sql.quoting import Engine, identifier
+from starlake_dagster.warehouse.errors import QueryError as QueryError
+from starlake_dagster.warehouse.table_editor import IsProjectView, TableEditor
 
 if TYPE_CHECKING:
     from starlake_dagster.warehouse.duckdb.database import Database
 
 Row = tuple[Any, ...]
 RelationKind = Literal["table", "view"]
-
-
-class QueryError(RunError):
-    """A database did not run a statement. The text is its own, without any excerpt of the SQL.
-
-    `kind` is "machine" for a fault that has nothing to do with the statement or its data, such as
-    a full disk or a lost connection. It is "data" where the text may quote a value. `line` is the
-    line of the statement at which the database points, counted from 1.
-    """
-
-    def __init__(
-        self,
-        message: str,
-        kind: Literal["machine", "syntax", "data", "other"] = "other",
-        line: int | None = None,
-    ) -> None:
-        # Anything but the syntax depends on the data or the machine, which may change.
-        super().__init__(message, retryable=kind != "syntax")
-        self.kind = kind
-        self.line = line
 
 
 class WarehouseReader(ABC):
@@ -92,6 +74,9 @@ class Warehouse(WarehouseReader):
         """Run a statement that the project wrote, which may change the connection in any way."""
         self.execute(sql)
 
+    def keep_setting(self, sql: str) -> None:
+        """Keep a statement that has just run in force for the whole step, if it is a setting."""
+
     @abstractmethod
     def writing(
         self, schema: str, table: str, log: Log, *, after: Sequence[tuple[str, str]] = ()
@@ -142,8 +127,23 @@ class Warehouse(WarehouseReader):
         """Make bare names mean the tables of `schema`."""
 
     @abstractmethod
-    def temporary_name(self, table: str) -> str:
-        """Return the SQL name of a temporary table."""
+    def store_result(self, table: str, query: str) -> str:
+        """Put the rows of a query in a temporary table, and return its SQL name.
+
+        The table lasts until it is stored again, and at least until the transaction ends.
+        """
+
+    @abstractmethod
+    def columns_of_query(self, query: str) -> dict[str, str]:
+        """Return the names and types of a query's columns, without running it.
+
+        If that fails, the caller's transaction can go on.
+        """
+
+    def describe_table(self, schema: str, table: str) -> tuple[RelationKind | None, dict[str, str]]:
+        """Return what a name is, and its columns if it is a table."""
+        kind = self.relation_kind(schema, table)
+        return kind, self.columns(schema, table) if kind == "table" else {}
 
     @abstractmethod
     def columns_of(self, relation: str) -> dict[str, str]:
@@ -153,9 +153,26 @@ class Warehouse(WarehouseReader):
     def values_survive(self, relation: str, column: str, old_type: str, new_type: str) -> bool:
         """Tell whether every value of a column comes back the same from a cast to `new_type`."""
 
-    def restructuring(self, schema: str, table: str) -> AbstractContextManager[None]:
-        """Within the block, a table may be dropped and made again, or its columns be changed."""
-        return nullcontext()
+    @abstractmethod
+    def editor(
+        self, schema: str, table: str, log: Log, is_project_view: IsProjectView
+    ) -> TableEditor:
+        """Return what changes the definition of a table or a view."""
+
+    def apply_access(
+        self,
+        schema: str,
+        table: str,
+        acl: Sequence[Grant],
+        rls: Sequence[RowPolicy],
+        audit_schema: str,
+        log: Log,
+    ) -> None:
+        """Put a table's grants and row policies in force, where the database has users."""
+
+    def stored_name(self, name: str) -> str:
+        """Return the name that a column of the project gets here."""
+        return name
 
     @abstractmethod
     def local_database(self) -> "Database":

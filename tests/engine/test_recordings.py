@@ -110,8 +110,15 @@ def our_tables(tables, about):
         if ".history" in name:
             # Of the two versions x and y that come together, only the newer stays current.
             table["rows"] = [[*row[:3], "NOW", "NOW" if row[1] == "x" else row[4]] for row in rows]
+        if ".history" in name and any(row[1] == "A" for row in rows):
+            # B came with A. It ties with b, and wins as the later delivery.
+            closed = [[*row[:4], "NOW"] if row[1] == "b" else row for row in table["rows"]]
+            table["rows"] = sorted([*closed, ["2", "B", "2026-03-05", "NOW", None]], key=json.dumps)
+        if name == "port.upsert":
+            table["rows"] = [row for row in rows if row[1] != "x"]  # The last row of a key wins.
         if ".upsert_newer" in name:
-            kept = [row for row in rows if row[1] not in ("B", "x", "y")]
+            beaten = ("b", "x", "y") if any(row[1] == "B" for row in rows) else ()
+            kept = [row for row in rows if row[1] not in beaten]
             newest = [["1", "y", "2026-03-08"]] if any(row[1] == "x" for row in rows) else []
             table["rows"] = newest + kept
     if about == "one column added and one removed":

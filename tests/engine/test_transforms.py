@@ -28,13 +28,11 @@ def test_overwrite_may_read_its_own_table_and_a_failure_changes_nothing(run, pro
     assert project.rows("FROM mart.n") == [(2,)]
 
 
-def test_columns_are_written_by_name_and_changed_ones_rebuild_an_overwritten_table(run, project):
-    run("mart.t", "SELECT 1 AS a, 2 AS b")
-    run("mart.t", "SELECT 4 AS B, 3 AS a")
-    assert project.rows("FROM mart.t") == [(3, 4)]
+def test_appended_columns_are_written_by_name(run, project):
+    run("mart.t", "SELECT 1 AS a, 2 AS b", writeStrategy=APPEND)
+    run("mart.t", "SELECT 4 AS B, 3 AS a", writeStrategy=APPEND)
 
-    assert "Starlake CLI would fail" in run("mart.t", "SELECT 5 AS a, 6 AS c, 7 AS b").err
-    assert project.rows("FROM mart.t") == [(5, 6, 7)]
+    assert project.rows("FROM mart.t") == [(1, 2), (3, 4)]
 
 
 def test_appended_table_changes_only_as_its_attributes_say(run, project):

@@ -62,6 +62,16 @@ def test_tables_and_their_types_are_the_clis_but_for_the_listed_differences(
             recorded["shop.stock"]["rows"] = [
                 [str(k), v, "2026-01-02 00:00:00+00"] for k, v in enumerate("abcd", 1)
             ]
+        if file.stem == "strategies" and about == "Delivery 2":
+            # The later delivery wins a tie on the timestamp.
+            moment = "2026-01-02 00:00:00+00"
+            for name in ("shop.history", "shop.upsert_newer"):
+                (tied,) = (row for row in recorded[name]["rows"] if row[0] == "3")
+                if name == "shop.history":
+                    tied[4] = "closed"
+                    recorded[name]["rows"].append(["3", "same_time", moment, None, None])
+                else:
+                    tied[1] = "same_time"
         if file.stem == "native-falls-back":
             recorded["shop.events"]["rows"].append(["2", "2026-01-02 10:00:00+00"])
             assert "1 row(s) are loaded that the Starlake CLI would reject" in call.err

@@ -1,12 +1,16 @@
 """Commands share a connection, and nothing else."""
 
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 
 from starlake_dagster.warehouse.postgres.session import PostgresSession
+from starlake_dagster.warehouse.postgres.warehouse import PostgresWarehouse
+from tests.engine.driving import Log
 
 pytestmark = pytest.mark.postgres
+ROOT = Path()
 
 
 @pytest.fixture
@@ -20,35 +24,43 @@ def value(connection, expression):
 
 
 def test_next_command_gets_the_connection_with_no_lock_table_or_setting(session, postgres):
-    with session.connection(postgres.options) as first:
-        first.execute("SELECT pg_advisory_lock(7); CREATE TEMP TABLE t (); SET work_mem = '77MB'")
-    assert postgres.rows("SELECT pg_try_advisory_xact_lock(7)") == [(True,)]
-    with session.connection(postgres.options) as second:
+    with session.connection(postgres.options, ROOT) as first:
+        warehouse = PostgresWarehouse(first, postgres.options, "Asia/Tokyo", None)
+        with warehouse.writing("shop", "items", Log()):
+            for sql in (
+                "SELECT pg_advisory_lock(7)",
+                "CREATE TEMP TABLE t ()",
+                "SET work_mem = '77MB'",
+            ):
+                warehouse.execute_project_sql(sql)
+    assert postgres.rows("SELECT 1 FROM pg_locks WHERE locktype = 'advisory'") == []
+    with session.connection(postgres.options, ROOT) as second:
         assert second is first
         assert value(second, "to_regclass('t')") is None
         assert value(second, "current_setting('work_mem')") != "77MB"
+        assert value(second, "current_setting('TimeZone')") == "UTC"
     session.close()
     assert first.closed
 
 
 def test_connection_that_the_server_has_closed_is_replaced(session, postgres):
-    with session.connection(postgres.options) as first:
+    with session.connection(postgres.options, ROOT) as first:
         process = value(first, "pg_backend_pid()")
     postgres.rows(f"SELECT pg_terminate_backend({process}, 30000)")
-    with session.connection(postgres.options) as second:
+    with session.connection(postgres.options, ROOT) as second:
         assert value(second, "pg_backend_pid()") != process
 
 
 def test_connection_is_not_kept_after_an_error_or_inside_a_transaction(session, postgres):
-    with pytest.raises(KeyboardInterrupt), session.connection(postgres.options) as failed:
+    with pytest.raises(KeyboardInterrupt), session.connection(postgres.options, ROOT) as failed:
         raise KeyboardInterrupt
-    with session.connection(postgres.options) as unfinished:
+    with session.connection(postgres.options, ROOT) as unfinished:
         unfinished.execute("BEGIN")
     assert (failed.closed, unfinished.closed) == (True, True)
 
 
 def test_commands_at_the_same_time_have_a_connection_each(session, postgres):
     options = postgres.options
-    with session.connection(options) as outer, session.connection(options) as inner:
+    with session.connection(options, ROOT) as outer, session.connection(options, ROOT) as inner:
         assert outer is not inner
     assert (outer.closed, inner.closed) == (True, False)

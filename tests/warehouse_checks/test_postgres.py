@@ -107,7 +107,7 @@ def test_steps_without_expectations_run_with_a_wrong_password_and_show_no_secret
     from starlake_dagster.warehouse.postgres import read_only
 
     logins, connect = [], read_only.connect
-    monkeypatch.setattr(read_only, "connect", lambda options: logins.append(1) or connect(options))
+    monkeypatch.setattr(read_only, "connect", lambda *given: logins.append(1) or connect(*given))
     monkeypatch.setenv("FOR_CHECKS", "not-the-password")
     cli = ScriptedCli(shop__stock=lambda _: "Load summary:\nData successfully loaded from a.csv\n")
     overrides = {"db": {"password": dg.EnvVar("FOR_CHECKS")}}

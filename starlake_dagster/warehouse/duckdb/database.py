@@ -16,7 +16,7 @@ from starlake_dagster.errors import RunError, refusal
 from starlake_dagster.model.command import Log
 from starlake_dagster.sql.quoting import literal
 from starlake_dagster.warehouse.duckdb.locks import attempts
-from starlake_dagster.warehouse.interface import QueryError
+from starlake_dagster.warehouse.errors import QueryError
 
 # What Starlake's own driver creates, so that every release of it can open our files.
 STORAGE_VERSION = "v1.0.0"

@@ -1,6 +1,5 @@
 """Locks on a DuckDB file, which only one process at a time may have open for writing."""
 
-import math
 import os
 import subprocess
 import sys
@@ -14,11 +13,11 @@ from filelock import FileLock, Timeout
 from starlake_dagster.errors import RunError
 from starlake_dagster.model.command import Log
 from starlake_dagster.model.table_state import DatabaseBusy
+from starlake_dagster.warehouse.patience import wait_seconds
 
 # Set to the database file for a child process whose parent holds the lock on its behalf.
 HELD_LOCK = "SL_DAGSTER_HELD_LOCK"
 WAIT_SETTING = "SL_DAGSTER_DUCKDB_WAIT_SECONDS"
-_DEFAULT_WAIT_SECONDS = 60
 _REMINDER_SECONDS = 60
 _POLL_SECONDS = 0.05
 _HELD = 3
@@ -84,7 +83,7 @@ def is_awaited(file: Path) -> bool:
 
 def attempts(file: Path, log: Log, *, wait: bool = True) -> Iterator[None]:
     """Yield for each try at a file that another program may hold; raise when time is up."""
-    seconds = _wait_seconds()
+    seconds = wait_seconds(WAIT_SETTING)
     deadline = time.monotonic() + seconds
     yield
     if not wait:
@@ -123,18 +122,3 @@ def _is_open_elsewhere(file: Path) -> bool:
         return False
     probe = (sys.executable, "-I", "-S", "-c", _PROBE, str(file))
     return subprocess.run(probe, capture_output=True, check=False).returncode == _HELD
-
-
-def _wait_seconds() -> float:
-    written = os.environ.get(WAIT_SETTING) or _DEFAULT_WAIT_SECONDS
-    try:
-        seconds = float(written)
-    except ValueError:
-        seconds = math.nan
-    if not 0 <= seconds < math.inf:
-        raise RunError(
-            f"{WAIT_SETTING} is not a number of seconds. Use one such as 60.",
-            retryable=False,
-            started=False,
-        )
-    return seconds

@@ -9,7 +9,9 @@ import duckdb
 from starlake_dagster.model.command import Log
 from starlake_dagster.sql.quoting import identifier, literal, qualified
 from starlake_dagster.warehouse.duckdb.database import Database, query_errors
+from starlake_dagster.warehouse.duckdb.editor import DuckDBEditor
 from starlake_dagster.warehouse.interface import RelationKind, Row, Warehouse
+from starlake_dagster.warehouse.table_editor import IsProjectView, TableEditor
 
 
 class DuckDBWarehouse(Warehouse):
@@ -87,8 +89,17 @@ class DuckDBWarehouse(Warehouse):
     def use_schema(self, schema: str) -> None:
         self._brief(f"USE {qualified(self._database.catalog, schema)}")
 
-    def temporary_name(self, table: str) -> str:
+    def store_result(self, table: str, query: str) -> str:
+        self.execute(f"CREATE OR REPLACE TEMP TABLE {table} AS {query}")
         return f"temp.main.{table}"
+
+    def columns_of_query(self, query: str) -> dict[str, str]:
+        return self.columns_of(query)
+
+    def editor(
+        self, schema: str, table: str, log: Log, is_project_view: IsProjectView
+    ) -> TableEditor:
+        return DuckDBEditor(self, schema, table, log)
 
     def values_survive(self, relation: str, column: str, old_type: str, new_type: str) -> bool:
         back = f"TRY_CAST(TRY_CAST({identifier(column)} AS {new_type}) AS {old_type})"

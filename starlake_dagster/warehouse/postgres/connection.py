@@ -4,6 +4,7 @@ import re
 import selectors
 from collections.abc import Mapping
 from contextlib import closing, suppress
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import parse_qsl, unquote
 
@@ -34,6 +35,7 @@ _PROPERTIES = {
     "connecttimeout": "connect_timeout",
     "gssencmode": "gssencmode",
 }
+_FILES = ("sslcert", "sslkey", "sslrootcert")
 _SERVER_TYPES = {"primary": "read-write", "master": "read-write", "secondary": "standby"}
 _DEFAULTS = {
     "application_name": "dagster-starlake",
@@ -46,8 +48,16 @@ _DEFAULTS = {
 _SECOND_CONNECTION_SECONDS = 3
 
 
-def libpq_parameters(options: Mapping[str, str]) -> dict[str, str]:
-    """Translate a connection's `options`. As in JDBC, a parameter of the URL beats an option."""
+def jdbc_properties(options: Mapping[str, str]) -> dict[str, str]:
+    """Return a connection's settings, named in lower case. Those in the URL beat the options."""
+    url = _parsed_url(options)
+    written = url["parameters"] or ""
+    if url["kind"].lower() == "redshift":
+        written = written.replace(";", "&")
+    return {name.lower(): value for name, value in [*options.items(), *parse_qsl(written, True)]}
+
+
+def _parsed_url(options: Mapping[str, str]) -> re.Match[str]:
     url = _URL.fullmatch(options.get("url", "").strip())
     if url is None:
         # The URL is not shown, as it may hold a password.
@@ -55,9 +65,18 @@ def libpq_parameters(options: Mapping[str, str]) -> dict[str, str]:
             "The connection's url is not of the form jdbc:postgresql://host:5432/database. "
             "Give the user and the password as the options `user` and `password`."
         )
-    kind, written = url["kind"].lower(), url["parameters"] or ""
-    in_url = parse_qsl(written.replace(";", "&") if kind == "redshift" else written, True)
-    given = {name.lower(): value for name, value in [*options.items(), *in_url]}
+    return url
+
+
+def libpq_parameters(options: Mapping[str, str], root: Path) -> dict[str, str]:
+    """Translate a connection's `options`. The paths of certificates start at the folder `root`."""
+    url, given = _parsed_url(options), jdbc_properties(options)
+    kind = url["kind"].lower()
+    if "socketfactory" in given:
+        raise refusal(
+            "The connection has a socketFactory, which only the JDBC driver can use. "
+            "For Cloud SQL, run the Cloud SQL Auth Proxy and put its host and port in the url."
+        )
     parameters = _DEFAULTS | {
         _PROPERTIES[name]: given[name] for name in given if name in _PROPERTIES
     }
@@ -71,9 +90,9 @@ def libpq_parameters(options: Mapping[str, str]) -> dict[str, str]:
     parameters |= _tls_parameters(kind, given, parameters.get("sslmode"))
     if server_type := _SERVER_TYPES.get(given.get("targetservertype", "")):
         parameters["target_session_attrs"] = server_type
-    if schemas := given.get("currentschema"):
-        path = re.sub(r"([\\ ])", r"\\\1", schemas)
-        parameters["options"] = f"{parameters.get('options', '')} -c search_path={path}".strip()
+    for name in parameters.keys() & _FILES:
+        if parameters[name] not in ("", "system"):
+            parameters[name] = str(root / Path(parameters[name]).expanduser())
     return parameters
 
 
@@ -91,9 +110,9 @@ def _tls_parameters(kind: str, given: Mapping[str, str], mode: str | None) -> di
     return parameters
 
 
-def connect(options: Mapping[str, str]) -> "psycopg.Connection[Any]":
+def connect(options: Mapping[str, str], root: Path) -> "psycopg.Connection[Any]":
     """Connect in autocommit mode. An error names the server and the user, and never a password."""
-    parameters, driver = libpq_parameters(options), require("psycopg", extra="postgres")
+    parameters, driver = libpq_parameters(options, root), require("psycopg", extra="postgres")
     try:
         connection: psycopg.Connection[Any] = driver.connect(
             autocommit=True, prepare_threshold=None, **parameters

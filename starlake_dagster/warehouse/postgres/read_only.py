@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from starlake_dagster.warehouse.interface import RelationKind, Row
-from starlake_dagster.warehouse.postgres.connection import connect
+from starlake_dagster.warehouse.postgres.connection import connect, jdbc_properties
 from starlake_dagster.warehouse.postgres.reader import PostgresReader
 from starlake_dagster.warehouse.read_only import ReadOnlyWarehouse, as_text
 
@@ -19,12 +20,14 @@ _REDSHIFT_ALIASES = {"uid": "user", "pwd": "password"}
 class ReadOnlyPostgres(ReadOnlyWarehouse, PostgresReader):
     """Runs each query in a read-only transaction of its own.
 
-    The session itself is not made read-only, since a connection pooler may hand it to a writer.
+    The session itself is given no setting, since a connection pooler may hand it to a writer.
     """
 
-    def __init__(self, options: Mapping[str, str]) -> None:
-        PostgresReader.__init__(self, connect(options))
+    def __init__(self, options: Mapping[str, str], root: Path) -> None:
+        PostgresReader.__init__(self, connect(options, root))
         self._connection.read_only = True
+        self._search_path = jdbc_properties(options).get("currentschema")
+        self._settings: list[str] = []
 
     def close(self) -> None:
         self._connection.close()
@@ -34,12 +37,16 @@ class ReadOnlyPostgres(ReadOnlyWarehouse, PostgresReader):
             return cursor.fetchall()
 
     def _set_up_session(self, statement: str) -> None:
-        with self._errors(statement):
-            self._connection.execute(statement)
+        self._settings.append(statement)
+        self._fetch("SELECT 1")
 
     @contextmanager
     def _cursor(self, sql: str) -> Iterator["psycopg.Cursor[Any]"]:
         with self._transaction(rollback=True), self._errors(sql):
+            if self._search_path:
+                self._connection.execute(self._search_path_statement("", self._search_path))
+            for setting in self._settings:
+                self._connection.execute(setting)
             if self._default_schema:
                 self.use_schema(self._default_schema)
             yield self._connection.execute(sql)
@@ -51,7 +58,7 @@ class ReadOnlyPostgres(ReadOnlyWarehouse, PostgresReader):
 
     def _search_path_statement(self, first: str, rest: str) -> str:
         # The rest of the path stays, for the functions and types of extensions.
-        path = f"{first}, {rest}" if rest else first
+        path = ", ".join(filter(None, (first, rest)))
         return f"SELECT set_config('search_path', {self.literal(path)}, true)"
 
 
@@ -60,8 +67,8 @@ class ReadOnlyRedshift(ReadOnlyPostgres):
 
     dialect = "redshift"
 
-    def __init__(self, options: Mapping[str, str]) -> None:
-        super().__init__({_REDSHIFT_ALIASES.get(k.lower(), k): v for k, v in options.items()})
+    def __init__(self, options: Mapping[str, str], root: Path) -> None:
+        super().__init__({_REDSHIFT_ALIASES.get(k.lower(), k): v for k, v in options.items()}, root)
 
     def name(self, schema: str, table: str) -> str:
         return ".".join(self.quoted(part.lower()) for part in (schema, table) if part)
@@ -87,5 +94,5 @@ class ReadOnlyRedshift(ReadOnlyPostgres):
     def _search_path_statement(self, first: str, rest: str) -> str:
         # Redshift shows `$user` with no quotes, and takes it only with them.
         names = (name.strip().strip('"') for name in rest.split(","))
-        path = ", ".join([first, *(self.literal(name) for name in names if name)])
+        path = ", ".join(filter(None, [first, *(self.literal(name) for name in names if name)]))
         return f"SET LOCAL search_path TO {path}"

@@ -1,28 +1,20 @@
 """Reads a PostgreSQL database."""
 
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
+from starlake_dagster.model.postgres_names import stored_name
 from starlake_dagster.sql.quoting import identifier, literal, qualified
 from starlake_dagster.warehouse.interface import QueryError, RelationKind, Row, WarehouseReader
 
 if TYPE_CHECKING:
     import psycopg
 
-_PLAIN = re.compile(r"[A-Za-z_][A-Za-z0-9_$]*")
-_LONGEST_NAME_BYTES = 63
 # Beginnings of SQLSTATE codes: the connection, a deadlock, resources, locks, a shutdown, the
 # disk, a standby server, and privileges. None of them is the fault of the rows being written.
 _MACHINE_STATES = ("08", "40", "53", "55P03", "57", "58", "XX", "25006", "42501")
 _DATA_STATES = ("22", "23")
-
-
-def stored_name(name: str) -> str:
-    """Return a name as PostgreSQL keeps it. A plain one is what it would be without quotes."""
-    folded = name.lower() if _PLAIN.fullmatch(name) else name
-    return folded.encode()[:_LONGEST_NAME_BYTES].decode(errors="ignore")
 
 
 class PostgresReader(WarehouseReader):
@@ -112,9 +104,9 @@ def _query_error(error: "psycopg.Error", sql: str) -> QueryError:
     parts = (report.message_primary or str(error), report.message_detail, report.message_hint)
     message = ". ".join(" ".join(part.split()).rstrip(".") for part in parts if part)
     if state.startswith(_MACHINE_STATES):
-        return QueryError(message, "machine")
+        return QueryError(message, "machine", code=state)
     position = report.statement_position
     line = sql.count("\n", 0, int(position) - 1) + 1 if position else None
     if state.startswith(_DATA_STATES):
-        return QueryError(message, "data", line)
-    return QueryError(message, "syntax" if state == "42601" else "other", line)
+        return QueryError(message, "data", line, state)
+    return QueryError(message, "syntax" if state == "42601" else "other", line, state)

@@ -1,69 +1,64 @@
 """A PostgreSQL database as the destination of loads and transforms."""
 
-import hashlib
+import logging
+import re
 import selectors
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+from starlake_dagster.model.access import Grant, RowPolicy
 from starlake_dagster.model.command import Log
+from starlake_dagster.model.postgres_names import stored_name
 from starlake_dagster.sql.quoting import identifier, literal
 from starlake_dagster.warehouse.duckdb.database import Database, temporary_database
-from starlake_dagster.warehouse.interface import QueryError, Warehouse, column_list
+from starlake_dagster.warehouse.interface import QueryError, RelationKind, Warehouse, column_list
+from starlake_dagster.warehouse.postgres.access import TableAccess
 from starlake_dagster.warehouse.postgres.bulk_copy import postgres_type, stream_as_csv
-from starlake_dagster.warehouse.postgres.connection import try_on_new_connection
-from starlake_dagster.warehouse.postgres.reader import PostgresReader, stored_name
+from starlake_dagster.warehouse.postgres.editor import PostgresEditor
+from starlake_dagster.warehouse.postgres.settings import transaction_settings
+from starlake_dagster.warehouse.postgres.writer import PostgresWriter, lock_key
+from starlake_dagster.warehouse.table_editor import IsProjectView, TableEditor
 
 if TYPE_CHECKING:
     import psycopg
 
 # Rows are only passing through, so DuckDB spills them to disk long before it would by itself.
 _LOCAL_MEMORY_LIMIT = "512MB"
-# The views that read a relation, directly or not, each after those that it reads.
-_DEPENDENT_VIEWS = """
-    WITH RECURSIVE reader (oid, depth) AS (
-        SELECT {relation}::regclass::oid, 0
-        UNION
-        SELECT ev_class, depth + 1 FROM reader
-        JOIN pg_depend ON refobjid = reader.oid AND classid = 'pg_rewrite'::regclass
-        JOIN pg_rewrite ON pg_rewrite.oid = objid AND ev_class <> reader.oid
-        JOIN pg_class ON pg_class.oid = ev_class AND relkind = 'v'
-        WHERE depth < 100
-    )
-    SELECT format('%I.%I', nspname, relname), pg_get_viewdef(pg_class.oid),
-        array_to_string(reloptions, ', '), relowner::regrole::text
-    FROM (SELECT oid, max(depth) AS depth FROM reader WHERE depth > 0 GROUP BY oid) AS found
-    JOIN pg_class USING (oid) JOIN pg_namespace ON pg_namespace.oid = relnamespace
-    ORDER BY depth"""
-_GRANTS = """
-    SELECT privilege_type, CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END,
-        CASE WHEN is_grantable THEN 'WITH GRANT OPTION' ELSE '' END
-    FROM pg_class, aclexplode(relacl) WHERE oid = {relation}::regclass AND grantee <> relowner"""
+# The first words of the statements that may lock a table against its readers.
+_LOCKS_OUT_READERS = re.compile(
+    r"(?i)(ALTER|DROP|TRUNCATE|LOCK|REFRESH|CLUSTER|REINDEX"
+    r"|CREATE\s+(OR\s+REPLACE|POLICY|RULE|TRIGGER))\b"
+)
+_MAY_REWRITE = re.compile(r"(?is)TRUNCATE\b|(DROP|ALTER)\s+TABLE\b")
+_SETTING = re.compile(r"(?i)(SET|RESET|LOAD|SELECT\s+(pg_catalog\.)?set_config)\b")
 
 
-class PostgresWarehouse(PostgresReader, Warehouse):
+class PostgresWarehouse(PostgresWriter, Warehouse):
     """One command's connection. Files are read on a temporary DuckDB, and copied in from it."""
 
     dialect = "postgres"
 
     def __init__(
-        self, connection: "psycopg.Connection[Any]", timezone: str, memory_limit: str | None
+        self,
+        connection: "psycopg.Connection[Any]",
+        options: Mapping[str, str],
+        timezone: str,
+        memory_limit: str | None,
     ) -> None:
-        super().__init__(connection)
+        super().__init__(connection, transaction_settings(connection, options, timezone))
         self._cleanup = ExitStack()
         self._timezone = timezone
         self._memory_limit = memory_limit or _LOCAL_MEMORY_LIMIT
-
-    def configure(self) -> None:
-        """Make the settings that our own SQL relies on."""
-        self.execute("SET standard_conforming_strings = on")
-        self.execute(f"SET TimeZone = {literal(self._timezone)}")
-        # From version 14, the server stops the query of a killed client and frees its locks.
-        with suppress(QueryError):
-            self.execute("SET client_connection_check_interval = 1000")
+        self._log: Log = logging.getLogger(__name__)
+        self._written = ""
+        self._temporary_tables: set[str] = set()
 
     def close(self) -> None:
+        if self._has_session_locks:
+            with suppress(QueryError):
+                self.execute("SELECT pg_advisory_unlock_all()")
         self._cleanup.close()
 
     def result(self, sql: str, limit: int | None) -> tuple[list[str], list[tuple[Any, ...]]]:
@@ -82,79 +77,98 @@ class PostgresWarehouse(PostgresReader, Warehouse):
         )
         return [name in found for name in names]
 
-    def execute(self, sql: str) -> None:
-        with self._errors(sql):
-            self._connection.execute(sql)
+    def execute_project_sql(self, sql: str) -> None:
+        self._needs_reset = True
+        if _LOCKS_OUT_READERS.match(sql):
+
+            def run() -> None:
+                self.execute(sql)
+                self.note_rewrite(bool(_MAY_REWRITE.match(sql)))
+
+            self.patiently(run, self._written or "a table", self._log)
+        else:
+            self.execute(sql)
+
+    def keep_setting(self, sql: str) -> None:
+        if _SETTING.match(sql) and sql not in self._opening:
+            self._opening.append(sql)
 
     @contextmanager
     def writing(
         self, schema: str, table: str, log: Log, *, after: Sequence[tuple[str, str]] = ()
     ) -> Iterator[None]:
-        locks = {_lock_key(self.name(*read)): (read, "_shared") for read in after}
-        locks[_lock_key(self.name(schema, table))] = ((schema, table), "")
+        self._log, self._written = log, self.name(schema, table)
+        modes = {lock_key(self.name(*read)): (read, "_shared") for read in after}
+        modes[lock_key(self._written)] = ((schema, table), "")
+        # Every step takes its locks in the same order, so that no two wait for each other.
+        locks = [
+            (name, f"advisory_xact_lock{mode}({key})")
+            for key, (name, mode) in sorted(modes.items())
+        ]
         with self._transaction():
-            # Under a stricter level, the step would not see the writes that it has waited for.
-            self.execute(
-                "SET TRANSACTION ISOLATION LEVEL READ COMMITTED;"
-                "SET LOCAL standard_conforming_strings = on;"
-                f"SET LOCAL TimeZone = {literal(self._timezone)}"
-            )
-            # Every step takes its locks in the same order, so that no two wait for each other.
-            for key, (name, mode) in sorted(locks.items()):
-                if not self.query(f"SELECT pg_try_advisory_xact_lock{mode}({key})")[0][0]:
-                    log.info(f"Waiting for another run to finish with {'.'.join(name)}.")
-                    self.execute(f"SELECT pg_advisory_xact_lock{mode}({key})")
+            while locks:
+                tries = (f"WHEN NOT pg_try_{lock} THEN {n}" for n, (_, lock) in enumerate(locks))
+                ((refused,),) = self.query(f"SELECT CASE {' '.join(tries)} END")
+                if refused is None:
+                    break
+                (name, lock), *locks = locks[refused:]
+                log.info(f"Waiting for another run to finish with {'.'.join(name)}.")
+                self.execute(f"SELECT pg_{lock}")
             yield
 
-    def transaction(self) -> AbstractContextManager[None]:
-        return self._transaction()
-
     def lock_table(self, schema: str, table: str, log: Log) -> None:
-        key = _lock_key(self.name(schema, table))
+        key = lock_key(self.name(schema, table))
+        self._has_session_locks = True
         if not self.query(f"SELECT pg_try_advisory_lock({key})")[0][0]:
             log.info(f"Waiting for another run to finish with {schema}.{table}.")
             self.execute(f"SELECT pg_advisory_lock({key})")
 
     def wait_for_table(self, schema: str, table: str, log: Log) -> None:
         self.lock_table(schema, table, log)
-        self.execute(f"SELECT pg_advisory_unlock({_lock_key(self.name(schema, table))})")
+        self.execute(f"SELECT pg_advisory_unlock({lock_key(self.name(schema, table))})")
 
-    def create_missing(self, schema: str, tables: Mapping[str, str]) -> None:
-        creation = self._creation_of_missing(schema, tables)
-        if creation and self._in_transaction:
-            ((role,),) = self.query("SELECT current_user")
-            try_on_new_connection(
-                self._connection, f"SET LOCAL ROLE {identifier(role)}; {creation}"
-            )
-            creation = self._creation_of_missing(schema, tables)
-        if creation:
-            self.execute(creation)
-
-    def _creation_of_missing(self, schema: str, tables: Mapping[str, str]) -> str:
-        """Return the SQL that creates what does not exist yet, which may be nothing."""
-        # IF NOT EXISTS needs the right to create even what exists, and is not safe in parallel.
-        stored = stored_name(schema)
-        wanted = ", ".join(literal(stored_name(table)) for table in tables) or "NULL"
-        found = self.query(
-            "SELECT relname FROM pg_namespace LEFT JOIN pg_class "
-            f"ON relnamespace = pg_namespace.oid AND relname IN ({wanted}) "
-            f"WHERE nspname = {literal(stored)}"
+    def describe_table(self, schema: str, table: str) -> tuple[RelationKind | None, dict[str, str]]:
+        rows = self.query(
+            "SELECT relkind, attname, format_type(atttypid, atttypmod) FROM pg_class "
+            "JOIN pg_namespace ON pg_namespace.oid = relnamespace LEFT JOIN pg_attribute "
+            "ON attrelid = pg_class.oid AND attnum > 0 AND NOT attisdropped "
+            f"WHERE nspname = {literal(stored_name(schema))} "
+            f"AND relname = {literal(stored_name(table))} ORDER BY attnum"
         )
-        statements = [] if found else [f"CREATE SCHEMA IF NOT EXISTS {identifier(stored)}"]
-        statements += [
-            f"CREATE TABLE IF NOT EXISTS {self.name(schema, table)} ({columns})"
-            for table, columns in tables.items()
-            if (stored_name(table),) not in found
-        ]
-        lock = f"SELECT pg_advisory_xact_lock({_lock_key(identifier(stored))})"
-        return ";".join([lock, *statements]) if statements else ""
+        if not rows or rows[0][0] in "vm":
+            return "view" if rows else None, {}
+        return "table", {name: kind for _, name, kind in rows if name}
 
-    @property
-    def _in_transaction(self) -> bool:
-        return self._connection.info.transaction_status.name != "IDLE"
+    def store_result(self, table: str, query: str) -> str:
+        name = f"pg_temp.{table}"
+        # Even a dropped table holds locks until the commit, and the server has room for only a
+        # few thousand. So a transaction of many writes uses one table again.
+        if table in self._temporary_tables and self._has_columns_of(name, query):
+            self.execute(f"TRUNCATE {name}; INSERT INTO {name} {query}\n; ANALYZE {name}")
+            return name
+        dropping = f"DROP TABLE IF EXISTS {name}; " * (table in self._temporary_tables)
+        self._temporary_tables.add(table)
+        # Nothing else gathers statistics on a temporary table, and joins are planned from them.
+        self.execute(
+            f"{dropping}CREATE TEMP TABLE {table} ON COMMIT DROP AS {query}\n; ANALYZE {name}"
+        )
+        return name
 
-    def temporary_name(self, table: str) -> str:
-        return f"pg_temp.{table}"
+    def columns_of_query(self, query: str) -> dict[str, str]:
+        with self.trial():
+            self.execute(f"CREATE TEMP VIEW sl_probe AS {query}")
+            return self.columns_of("pg_temp.sl_probe")
+
+    def _has_columns_of(self, table: str, query: str) -> bool:
+        try:
+            with self.trial():
+                return list(self.columns_of(table).items()) == [
+                    *self.columns_of_query(query).items()
+                ]
+        except QueryError as error:
+            if error.kind == "machine":
+                raise
+            return False
 
     def values_survive(self, relation: str, column: str, old_type: str, new_type: str) -> bool:
         value = identifier(column)
@@ -167,33 +181,24 @@ class PostgresWarehouse(PostgresReader, Warehouse):
                 raise
             return False
 
-    @contextmanager
-    def restructuring(self, schema: str, table: str) -> Iterator[None]:
-        """Drop the views that read the table, and restore them and all grants after the block."""
-        name = self.name(schema, table)
-        views = self.query(_DEPENDENT_VIEWS.format(relation=literal(name)))
-        grants = [
-            f"GRANT {privilege} ON {relation} TO {grantee} {option}"
-            for relation in (name, *(view[0] for view in views))
-            for privilege, grantee, option in self.query(_GRANTS.format(relation=literal(relation)))
-        ]
-        if views:
-            self.execute(f"DROP VIEW {', '.join(view[0] for view in views)}")
-        yield
-        for view, definition, options, owner in views:
-            try:
-                self.execute(
-                    f"CREATE VIEW {view} {f'WITH ({options})' if options else ''} AS {definition}"
-                )
-            except QueryError as error:
-                raise QueryError(
-                    f"the view {view} does not fit the new columns of {schema}.{table}: {error}. "
-                    "Drop that view, run this step again, and then make the view again",
-                    error.kind,
-                ) from None
-            self.execute(f"ALTER VIEW {view} OWNER TO {owner}")
-        if grants:
-            self.execute(";".join(grants))
+    def editor(
+        self, schema: str, table: str, log: Log, is_project_view: IsProjectView
+    ) -> TableEditor:
+        return PostgresEditor(self, schema, table, log, is_project_view)
+
+    def apply_access(
+        self,
+        schema: str,
+        table: str,
+        acl: Sequence[Grant],
+        rls: Sequence[RowPolicy],
+        audit_schema: str,
+        log: Log,
+    ) -> None:
+        TableAccess(self, schema, table, audit_schema, log).apply(acl, rls)
+
+    def stored_name(self, name: str) -> str:
+        return stored_name(name)
 
     def local_database(self) -> Database:
         return self._local
@@ -215,9 +220,12 @@ class PostgresWarehouse(PostgresReader, Warehouse):
             stream_as_csv(self._local, local_rows, columns, send)
 
     def receive(self, local_rows: str, columns: Mapping[str, str]) -> str:
-        table = self.temporary_name("sl_received")
         stored = dict(map(self.stored_column, columns, columns.values()))
-        self.execute(f"DROP TABLE IF EXISTS {table}; CREATE TABLE {table} ({column_list(stored)})")
+        listed = column_list(stored)
+        table = f"pg_temp.sl_received_{lock_key(listed)}"
+        self.execute(
+            f"CREATE TEMP TABLE IF NOT EXISTS {table} ({listed}) ON COMMIT DROP; TRUNCATE {table}"
+        )
         self.copy_in(local_rows, columns, table, list(stored))
         # Nothing else gathers statistics on a temporary table, and joins are planned from them.
         self.execute(f"ANALYZE {table}")
@@ -237,8 +245,3 @@ class PostgresWarehouse(PostgresReader, Warehouse):
         database = self._cleanup.enter_context(temporary_database())
         database.configure(self._timezone, self._memory_limit)
         return database
-
-
-def _lock_key(name: str) -> int:
-    """Return the number of the advisory lock for a name. It is the same on every machine."""
-    return int.from_bytes(hashlib.sha256(f"dagster-starlake {name}".encode()).digest()[:7], "big")

@@ -13,6 +13,7 @@ from starlake_dagster.engine.readers.csv_quotes import (
     check_quotes,
     quote_fault,
     with_one_escape,
+    with_space_before_quotes,
 )
 from starlake_dagster.engine.readers.names import NameMatch, match_or_fail, refuse_too_many
 from starlake_dagster.engine.readers.source import (
@@ -91,6 +92,7 @@ def read_delimited(reading: FileToRead) -> Iterator[FileRows]:
         text = from_first_row(text, title_lines, reading.scratch)
         lines = lines[title_lines:]
     if metadata.with_header and _is_spaced(lines, separator, metadata.quote):
+        text = text._replace(path=with_space_before_quotes(reading, text.path, separator))
         separator += " "
     file = with_one_escape(reading, text.path, separator)
     signs = separator, metadata.quote, file.escape

@@ -49,6 +49,26 @@ def with_one_escape(reading: FileToRead, path: Path, separator: str) -> QuotedFi
     return QuotedFile(copy, quote)
 
 
+def with_space_before_quotes(reading: FileToRead, path: Path, separator: str) -> Path:
+    """Return a file that has a space after each separator, where quoted values may lack it."""
+    quote = reading.metadata.quote
+    if not quote or not _contains(path, quote.encode()):
+        return path
+    s, q = (re.escape(text).encode() for text in (separator, quote))
+    copy, done = reading.scratch / "spaced", 0
+    with _mapped(path) as data, copy.open("wb") as output:
+        for found in re.finditer(
+            b"(?:^|%b ?)(%b(?:[^%b]*%b%b)*[^%b]*%b)" % (s, *[q] * 6), data, re.M
+        ):
+            if found[0].startswith((separator + quote).encode()):
+                output.write(data[done : found.start(1)] + b" ")
+                done = found.start(1)
+        data.seek(done)
+        while chunk := data.read(CHUNK):
+            output.write(chunk)
+    return copy
+
+
 def _contains(path: Path, sign: bytes) -> bool:
     with path.open("rb") as stream:
         return any(sign in chunk for chunk in iter(lambda: stream.read(CHUNK), b""))

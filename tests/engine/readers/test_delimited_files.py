@@ -22,6 +22,7 @@ SAVED_AS = {
     "header case and spaces": CLEAN.replace("id,full_name", ' ID ,"Full Name"'),
     "another order": 'full_name,id\nZoé,1\n"a ""b"",\nc",2\n',
     "a space after each separator": 'id, full_name\n1, Zoé\n2, "a ""b"",\nc"\n',
+    "a space, but not before quotes": 'id, full_name\n1, Zoé\n2,"a ""b"",\nc"\n',
     "a separator after each row": 'id,full_name,\n1,Zoé,\n2,"a ""b"",\nc",\n',
     "escaped quotes": CLEAN.replace('""', '\\"'),
     "both kinds of quotes": CLEAN.replace('""', '\\"', 1),

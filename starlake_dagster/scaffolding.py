@@ -168,6 +168,9 @@ def empty_project_files(database: str) -> dict[str, bytes]:
         "metadata/application.sl.yml": (_APPLICATION + _CONNECTION_OPTIONS[database]).encode(),
         "metadata/dags/loads.sl.yml": _LOAD_DAG.encode(),
         "metadata/dags/refresh.sl.yml": _TRANSFORM_DAG.encode(),
+        "metadata/types/default.sl.yml": (
+            _example_folder() / "metadata/types/default.sl.yml"
+        ).read_bytes(),
         macros: (_example_folder() / macros).read_bytes(),
         "datasets/.gitignore": _DATASETS_GITIGNORE,
     }

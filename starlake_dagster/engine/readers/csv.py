@@ -150,6 +150,10 @@ def _is_spaced(lines: list[str], separator: str, quote: str) -> bool:
     """Return whether a space follows every separator, the header's included, as in `a, b`."""
     if separator + " " not in lines[0] or len(separator) > 1:
         return False
+    # Some programs leave the space out before a quote.
+    lines = [
+        line.replace(separator + quote, f"{separator} {quote}") for line in lines if quote
+    ] or lines
     plain, spaced = (
         list(map(len, islice(split_rows(lines, each, quote), _ROWS_SAMPLED)))
         for each in (separator, separator + " ")

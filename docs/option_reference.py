@@ -9,36 +9,48 @@ INTRODUCTION = """\
 
 <!-- Written by `make docs` from starlake_dagster/model. -->
 
-The `options` of a dag file. An empty value takes the default. A list has commas, or is JSON in \
-quotes. An unknown option is a warning and a bad value an error. `validate` marks the options that \
-Dagster or the runner does not use, and `export` reports those that its target does not.
+These are the `options` of a dag file. An empty value takes the default, which is in brackets. \
+A list has commas, or is JSON in quotes. An unknown option is a warning and a bad value an error. \
+The last column names who uses it: D is Dagster, and A and S are the Airflow and Snowflake exports.
 """
-TARGETS = ("dagster", "airflow", "snowflake")
+HARMLESS_KEYS = """\
+## Keys with no effect
+
+The built-in engine accepts these keys of tables, tasks and types, and ignores them. None changes \
+a table's rows or who may read them.
+
+- They only describe: `sample`, `patternSample`, `metricType`, `indexMapping`.
+- Starlake ignores them too: `extensions`, `partition` outside `sink`, a task's \
+`dataset_triggering_strategy`, a load's `materializedView`.
+- They are for BigQuery: `taskTimeoutMs`, `queryFilter`, and a sink's `clustering`, `days`, \
+`requirePartitionFilter`, `enableRefresh`, `refreshIntervalMs` and `sharding`.
+- They are for file and search sinks: `id`, `format`, `extension`, `coalesce`, and Spark's `options`.
+
+Settings of the application for Spark, metrics and Starlake's own tools are ignored too.
+"""
+TARGETS = {"dagster": "D", "airflow": "A", "snowflake": "S"}
 
 
 def _default(value: object) -> str:
     if value is None or value in ((), {}):
         return ""
     value = ",".join(value) if isinstance(value, tuple) else value
-    return f"`{value if isinstance(value, str) else json.dumps(value)}`"
+    return f"(`{value if isinstance(value, str) else json.dumps(value)}`)"
 
 
 def reference() -> str:
     lines = [INTRODUCTION]
     for group in DagOptions.__bases__:
         lines += [f"## {group.__doc__}", ""]
-        lines += [
-            "| Option | Default | Meaning | Dagster | Airflow | Snowflake |",
-            "|---" * 6 + "|",
-        ]
+        lines += ["| Option | Meaning | For |", "|---" * 3 + "|"]
         for name, field in group.model_fields.items():
             others = "".join(f" Also `{old}`." for old, new in ALIASES.items() if new == name)
             meaning = f"{field.description}{others}".replace("|", "\\|")
-            marks = ("yes" if target in targets_of(name) else "no" for target in TARGETS)
-            cells = (f"`{field.alias or name}`", _default(field.default), meaning, *marks)
-            lines.append(f"| {' | '.join(cells)} |")
+            marks = "".join(mark for target, mark in TARGETS.items() if target in targets_of(name))
+            option = f"`{field.alias or name}` {_default(field.default)}".strip()
+            lines.append(f"| {option} | {meaning} | {marks or 'none'} |")
         lines.append("")
-    return "\n".join(lines)
+    return "\n".join([*lines, HARMLESS_KEYS])
 
 
 if __name__ == "__main__":

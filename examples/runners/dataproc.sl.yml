@@ -10,7 +10,7 @@ dag:
     dataproc_name: starlake
     dataproc_num_workers: 2
     dataproc_idle_delete_ttl: 900
-    spark_jar_list: gs://example-lake/jars/starlake-core_2.12-1.3.2-assembly.jar
-    sl_version: 1.3.2 # The last build for the Scala of the default image.
+    spark_jar_list: gs://example-lake/jars/starlake-core_2.13-1.8.1-assembly.jar
+    dataproc_image_version: 3.0-debian12 # The default image runs Starlake 1.3.2 at most.
     spark_bucket: example-spark
     spark_executor_memory: 8g

@@ -24,7 +24,7 @@ a table's rows or who may read them.
 `dataset_triggering_strategy`, a load's `materializedView`.
 - They are for BigQuery: `taskTimeoutMs`, `queryFilter`, and a sink's `clustering`, `days`, \
 `requirePartitionFilter`, `enableRefresh`, `refreshIntervalMs` and `sharding`.
-- They are for file and search sinks: `id`, `format`, `extension`, `coalesce`, and Spark's `options`.
+- They are for file and search sinks: `id`, `format`, `extension`, `coalesce`, Spark's `options`.
 
 Settings of the application for Spark, metrics and Starlake's own tools are ignored too.
 """

@@ -80,7 +80,7 @@ def access_problems(
     # Files have no users to tell apart, and the Starlake CLI applies all three keys on BigQuery.
     if engine in ("", "duckdb", "spark", "bigquery"):
         return
-    for column in _with_access_policy(attributes):
+    for column in columns_with_access_policy(attributes):
         cause = f"{column} has an accessPolicy, which nothing applies on {engine}"
         yield Problem(file, cause, "Protect the column in the database, and remove that key.")
     if rls and not is_built_in:
@@ -101,8 +101,9 @@ def access_problems(
         yield Problem(file, "two entries of rls have the same name", "Rename one of them.")
 
 
-def _with_access_policy(attributes: Sequence["Attribute"]) -> Iterator[str]:
+def columns_with_access_policy(attributes: Sequence["Attribute"]) -> Iterator[str]:
+    """Yield the name of each stored column or field that has an `accessPolicy`."""
     for attribute in attributes:
         if (attribute.model_extra or {}).get("accessPolicy") and not attribute.ignore:
             yield attribute.final_name
-        yield from _with_access_policy(attribute.attributes)
+        yield from columns_with_access_policy(attribute.attributes)

@@ -1,6 +1,7 @@
 """The command: what it chooses, what it writes and what it leaves alone."""
 
 import os
+import re
 import subprocess
 import sys
 
@@ -249,10 +250,26 @@ def test_dag_files_of_every_shape_export(project, target, least):
     assert len(export(project.root).files) == count >= least
 
 
-@pytest.mark.parametrize("target", ["airflow", "snowflake"])
-@pytest.mark.parametrize("name", ["starbake", "snowflake", "duckdb", "any-engine"])
-def test_public_projects_export(tmp_path, name, target):
-    done = export(shared(f"corpus/{name}"), "--target", target, to=tmp_path, code=None)
+@pytest.mark.parametrize(
+    ("name", "target", "faulty"),
+    [
+        ("starbake", "airflow", ""),
+        ("starbake", "snowflake", ""),
+        ("snowflake", "airflow", ""),
+        # Two tables call macros that the project lacks, and one has rls.
+        ("snowflake", "snowflake", "customers locations sellers"),
+        # One query does not parse.
+        ("duckdb", "airflow", "byseller_kpi"),
+        ("duckdb", "snowflake", "byseller_kpi flat_locations sellers"),
+        # Its dagRef needs a variable.
+        ("any-engine", "airflow", "application"),
+        ("any-engine", "snowflake", "application"),
+    ],
+)
+def test_public_projects_export(tmp_path, name, target, faulty):
+    done = export(shared(f"corpus/{name}"), "--target", target, to=tmp_path, code=int(bool(faulty)))
+    named = re.findall(r"(?m)^metadata/(?:\w+/)*(\w+)\.", done.said("error"))
+    assert sorted(set(named)) == faulty.split()
     assert done.files
     for file in done.files if target == "airflow" else ():
         compile(done.text(file), file, "exec")

@@ -317,3 +317,11 @@ def test_pattern_that_snowflake_cannot_check_is_refused(project):
     assert "cannot check" in export(project.root, "--target", "snowflake", code=1).said("error")
     project.table("shop.orders", {"id": "code"}, {"loader": "native"})
     assert "no value is checked" in export(project.root, "--target", "snowflake").said("warning")
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [{"rls": [{"name": "own"}]}, {"attributes": [{"name": "n", "accessPolicy": "PII"}]}],
+)
+def test_table_whose_restrictions_would_be_lost_is_refused(script, keys):
+    assert "which the script would not apply" in script(code=1, **keys)

@@ -1,5 +1,6 @@
 """The pre-load check that asks the CLI, through the shell runner."""
 
+import duckdb
 import pytest
 
 from tests.daemon import Deployment, failure_of, materialized
@@ -33,8 +34,12 @@ def markers(project):
 @pytest.mark.starlake
 def test_not_ready_is_checked_again_then_fails_and_loads_nothing(project, deploy, clock):
     clock.set("20 00:01")
-    (check,) = deploy(metadata={"schedule": "daily"}).settle()
-    assert (retries_of(check), markers(project)) == (1, [])
+    deployment = deploy(metadata={"schedule": "daily"})
+    with duckdb.connect(project.root / "datasets/duckdb.db") as database:
+        database.execute("CREATE SCHEMA shop; CREATE TABLE shop.orders (id INT, name TEXT)")
+    project.write("datasets/stage/shop/orders.csv", CSV)  # A load would take it.
+    (check,) = deployment.settle()
+    assert (retries_of(check), markers(project), project.rows("FROM shop.orders")) == (1, [], [])
     assert (
         f"The files did not arrive: no file in {project.root}/incoming/shop after 2 check(s)"
         in failure_of(check)
@@ -64,9 +69,13 @@ def test_marker_that_cannot_be_written_is_never_ready(project, deploy):
     assert "marks" in failure_of(check)
 
 
-def test_soft_fail_is_green_and_loads_nothing(deploy):
-    (check,) = deploy(retries=0, pre_load_sensor_soft_fail=True, runner="duckdb").settle()
-    assert check.success
+def test_soft_fail_is_green_and_loads_nothing(project, deploy):
+    deployment = deploy("ack", retries=0, pre_load_sensor_soft_fail=True, runner="duckdb")
+    project.write("datasets/pending/shop/orders-1.csv", CSV)
+    assert deployment.materialize().success
+    project.write("datasets/pending/shop/orders-2.csv", "id,name\n2,Bris\n")
+    (check,) = deployment.settle()
+    assert (check.success, project.rows("FROM shop.orders")) == (True, [(1, "Alba")])
 
 
 @pytest.mark.parametrize(

@@ -28,6 +28,7 @@ from starlake_dagster.export.snowflake.shape import check_size
 from starlake_dagster.export.snowflake.tables import ProcedureBody
 from starlake_dagster.export.snowflake.transforms import transform_body
 from starlake_dagster.export.snowflake.user_sql import UserSql
+from starlake_dagster.model.access import columns_with_access_policy
 from starlake_dagster.model.plan import Dag, Key, LoadStep, Pipeline, Step
 from starlake_dagster.planning.graph.catalog import Catalog
 from starlake_dagster.planning.triggers.crons import period_seconds
@@ -101,6 +102,13 @@ class SnowflakeScripts:
         return list(graph.statements(bodies)) if pipeline.steps else []
 
     def _body(self, step: Step, dag: Dag) -> ProcedureBody:
+        source = step.table if isinstance(step, LoadStep) else step.task
+        if source.rls or next(columns_with_access_policy(source.attributes), None):
+            cause = "it has rls or an accessPolicy, which the script would not apply"
+            raise CannotExport(cause, "Create the policies in Snowflake, and remove those keys.")
+        if source.acl:
+            cause = "the Snowflake export grants nothing for acl"
+            self.problems.append(warning(step.files[-1], cause, "GRANT in postsql."))
         if isinstance(step, LoadStep):
             sql = UserSql(self._project, self._catalog, self._structs, dag, step.domain.final_name)
             body = load_body(self._project, step, sql, self._stage(step, dag))

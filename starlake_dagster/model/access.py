@@ -84,7 +84,7 @@ def access_problems(
         cause = f"{column} has an accessPolicy, which nothing applies on {engine}"
         yield Problem(file, cause, "Protect the column in the database, and remove that key.")
     if rls and not is_built_in:
-        cause = f"the Starlake CLI does not apply rls on {engine}, so every row would be shown"
+        cause = f"this runner does not apply rls on {engine}, so every row would be shown"
         native = "Use the native runner, or create" if engine == "postgres" else "Create"
         yield Problem(file, cause, f"{native} the policies in the database and remove that key.")
     elif rls and is_view:

@@ -41,7 +41,8 @@ class ComparedWrite:
         """
         write, key = self.write, self.write.strategy.key
         values = [self._value(column) for column in self._columns]
-        values += [f"sl_new.{write.name(write.arrival)}"] if write.arrival else []
+        if write.arrival and write.arrival not in self._columns:
+            values.append(f"sl_new.{write.name(write.arrival)}")
         marks = f"{write.is_newest} AS sl_newest"
         if not write.keeps_one_row_for_each_key:
             marks += f", {self._is_last_copy} AS sl_last_copy"

@@ -8,7 +8,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from starlake_dagster.model.writing import StrategyName, WriteStrategy
-from starlake_dagster.sql.write_strategies import StrategyError, history_columns, write_statements
+from starlake_dagster.sql.compared_writes import COMPARED, ComparedWrite
+from starlake_dagster.sql.write_strategies import (
+    StrategyError,
+    Write,
+    history_columns,
+    write_statements,
+)
 
 COLUMNS = ["k", "k 2", "ts", "arrival"]
 small = st.one_of(st.integers(1, 3), st.none())
@@ -55,19 +61,31 @@ def replace_partitions(table, rows):
     ] + rows
 
 
+def last_of_each_key(rows):
+    return [row for row in rows if not any(same_key(row, o) and o[3] > row[3] for o in rows)]
+
+
+def keep_last(table, rows):
+    return replace_keys(table, last_of_each_key(rows))
+
+
 def keep_newest(table, rows):
-    """One row a key, the newest. On a tie the table's row stays."""
-    for row in reversed(rows):
-        if all(age(row) > age(old) for old in table if same_key(old, row)):
+    """One row a key, the newest. On a tie the later row wins."""
+    for row in rows:
+        if all(age(row) >= age(old) for old in table if same_key(old, row)):
             table = replace_keys(table, [row])
     return table
 
 
-def add_versions(table, rows):
-    """Each row that is newer than all its key had closes the current version, and opens one."""
+def add_versions(table, rows, takes_ties=True):
+    """Each row that is newer than all its key had closes the current version, and opens one.
+
+    So does a row that ties with the current version, if it is the newest of its delivery.
+    """
     before = table
     for row in sorted(rows, key=age):
-        if all(age(row) > age(old) for old in before if same_key(old, row)):
+        margin = 1 if takes_ties and row in newest_of_each_key(rows) else 0
+        if all(age(row) + margin > age(old) for old in before if same_key(old, row)):
             table = [(*old[:4], False) if same_key(old, row) else old for old in table] + [row]
     return table
 
@@ -75,7 +93,7 @@ def add_versions(table, rows):
 MEANINGS = {
     "APPEND": lambda table, rows: table + rows,
     "OVERWRITE": lambda table, rows: rows,
-    "UPSERT_BY_KEY": replace_keys,
+    "UPSERT_BY_KEY": keep_last,
     "DELETE_THEN_INSERT": replace_keys,
     "UPSERT_BY_KEY_AND_TIMESTAMP": keep_newest,
     "OVERWRITE_BY_PARTITION": replace_partitions,
@@ -98,6 +116,18 @@ def database(request):
             yield connection, ["postgres"]
 
 
+def carry_out(connection, write):
+    statements = write.statements()
+    if write.dialect != "snowflake" and write.strategy.type in COMPARED:
+        compared = ComparedWrite(write)
+        connection.execute(f"DROP TABLE IF EXISTS c; CREATE TABLE c AS {compared.changes_query()}")
+        fates = [fate for (fate,) in connection.execute("SELECT sl_change FROM c").fetchall()]
+        first = [compared.first_statement()]
+        statements = first if write.first_write else compared.statements("c", fates)
+    for statement in statements:
+        connection.execute(statement)
+
+
 @pytest.mark.parametrize("name", get_args(StrategyName))
 @settings(max_examples=25)
 @given(deliveries=deliveries, on=st.sampled_from(["TARGET", "SOURCE_AND_TARGET"]), data=st.data())
@@ -106,8 +136,6 @@ def test_strategy_means_what_the_manual_says(database, name, deliveries, on, dat
     dialect = data.draw(st.sampled_from(dialects))
     # Only Snowflake's tables are ever written by position.
     columns = data.draw(st.sampled_from([COLUMNS, None])) if dialect == "snowflake" else COLUMNS
-    if (dialect, name) == ("snowflake", "UPSERT_BY_KEY") and columns:
-        on = "SOURCE_AND_TARGET"  # Snowflake refuses to merge two rows into one.
     strategy = WriteStrategy(type=name, key=("k", "k 2"), timestamp="ts", on=on)
     shape = ", ".join(f'"{column}" INTEGER' for column in COLUMNS)
     history = "".join(f", {column} TIMESTAMP" for column in history_columns(strategy))
@@ -118,12 +146,12 @@ def test_strategy_means_what_the_manual_says(database, name, deliveries, on, dat
         rows = [(*row, 10 * number + place) for place, row in enumerate(delivery)]
         inserts = "".join(f"INSERT INTO s VALUES {row};" for row in rows).replace("None", "NULL")
         connection.execute(f"DROP TABLE IF EXISTS s; CREATE TABLE s ({shape}); {inserts}")
-        details = {"partition": ["k", "ts"], "first_write": not number, "arrival": "arrival"}
-        for statement in write_statements("t", "s", columns, strategy, dialect=dialect, **details):
-            connection.execute(statement)
+        write = Write("t", "s", columns, strategy, dialect, ["k", "ts"], not number, "arrival")
+        carry_out(connection, write)
         if on == "SOURCE_AND_TARGET" and (number == 0 or name in ALWAYS_THINNED):
             rows = newest_of_each_key(rows)
-        expected = MEANINGS[name](expected, [(*row, True) for row in rows])
+        ties = {"takes_ties": False} if (dialect, name) == ("snowflake", "SCD2") else {}
+        expected = MEANINGS[name](expected, [(*row, True) for row in rows], **ties)
 
         stored = connection.execute(f'SELECT k, "k 2", ts, arrival, {current} FROM t ORDER BY 4')
         assert stored.fetchall() == sorted(expected, key=lambda row: row[3])

@@ -103,6 +103,16 @@ class PostgresDatabase:
             cursor = connection.execute(sql)
             return cursor.fetchall() if cursor.description else []
 
+    def dump(self, *flags):
+        """Start `pg_dump`, and return its process."""
+        place = ["--host=127.0.0.1", f"--port={self.server.port}", f"--username={USER}"]
+        return subprocess.Popen(
+            [find_programs() / "pg_dump", *place, *flags, self.name],
+            env={"PGPASSWORD": PASSWORD},
+            stdout=subprocess.PIPE,
+            text=True,
+        )
+
     def drop(self):
         PostgresDatabase(self.server, "postgres").rows(f"DROP DATABASE {self.name} WITH (FORCE)")
 
@@ -119,15 +129,18 @@ def running_server(**settings):
             server.stop()
 
 
+def stop_for_lack_of(package):
+    """Skip a test on a developer's machine, and fail it where the lane was asked for."""
+    is_needed = os.environ.get("CI") or os.environ.get("CI_LANE_POSTGRES")
+    (pytest.fail if is_needed else pytest.skip)(
+        f"{package} is not installed. On Debian: apt-get install {package}"
+    )
+
+
 @pytest.fixture(scope="session")
 def postgres_server():
     if find_programs() is None:
-        stop = (
-            pytest.fail
-            if os.environ.get("CI") or os.environ.get("CI_LANE_POSTGRES")
-            else pytest.skip
-        )
-        stop("PostgreSQL is not installed. On Debian: apt-get install postgresql")
+        stop_for_lack_of("postgresql")
     with running_server(fsync="off") as server:
         yield server
 

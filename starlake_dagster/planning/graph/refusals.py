@@ -4,8 +4,10 @@ import os
 from collections.abc import Iterator, Sequence
 
 from starlake_dagster.errors import Problem
+from starlake_dagster.model.access import access_problems
 from starlake_dagster.model.loads import Table
 from starlake_dagster.model.plan import Dag
+from starlake_dagster.model.postgres_names import column_name_problems
 from starlake_dagster.model.project import Project
 from starlake_dagster.model.tasks import Task
 from starlake_dagster.model.writing import Attribute
@@ -52,6 +54,27 @@ def ignored_settings(project: Project, source: Table | Task, dag: Dag) -> Iterat
                 yield Problem(project.application_file, cause, fix)
     elif any(each.is_private for each in source.attributes) and runs_starlake(project, dag):
         yield from _clear_values(source.attributes, source.file, nested=False)
+
+
+def database_problems(
+    project: Project, source: Table | Task, dag: Dag, engine: str
+) -> Iterator[Problem]:
+    """Yield the access rules and the column names that would not hold in the written database."""
+    is_built_in = not runs_starlake(project, dag) and dag.target != "snowflake"
+    if is_built_in and engine != "postgres":
+        return
+    yield from access_problems(
+        source.file,
+        source.acl,
+        source.rls,
+        source.attributes,
+        engine=engine,
+        is_built_in=is_built_in,
+        is_view=isinstance(source, Task) and source.makes_view,
+    )
+    if engine == "postgres" and isinstance(source, Table):
+        columns = (each.final_name for each in source.attributes if not each.ignore)
+        yield from column_name_problems(source.file, columns)
 
 
 def _clear_values(attributes: Sequence[Attribute], file: str, *, nested: bool) -> Iterator[Problem]:

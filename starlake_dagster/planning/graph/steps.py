@@ -5,17 +5,18 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from starlake_dagster.errors import Problem, ProjectError, suggest
+from starlake_dagster.errors import Problem, ProjectError, errors_in, suggest
 from starlake_dagster.metadata.cache import Cache
 from starlake_dagster.model.application import Connection
 from starlake_dagster.model.loads import Domain, Table
 from starlake_dagster.model.plan import Dag, Key, LoadStep, Step, TransformStep
+from starlake_dagster.model.postgres_names import table_name_problems
 from starlake_dagster.model.project import Project
 from starlake_dagster.model.tasks import Task
 from starlake_dagster.model.writing import Sink, WriteStrategy
 from starlake_dagster.planning.graph.catalog import Catalog, Writer
 from starlake_dagster.planning.graph.dependencies import tables_of
-from starlake_dagster.planning.graph.refusals import ignored_settings
+from starlake_dagster.planning.graph.refusals import database_problems, ignored_settings
 from starlake_dagster.planning.options.dag_files import DagRenderer, unknown_reference
 from starlake_dagster.planning.options.databases import database_file
 from starlake_dagster.planning.preload.folders import relocate
@@ -61,6 +62,11 @@ class StepBuilder:
             self._task_fields(source) if isinstance(source, Task) else self._load_fields(*source)
         )
         self._problems += ignored_settings(self._project, part, fields["dag"])
+        engine = fields["engine"]
+        self._problems += errors_in(database_problems(self._project, part, fields["dag"], engine))
+        if engine == "postgres":
+            outputs = (group[0].output for group in self._catalog.writers.values())
+            self._problems += table_name_problems(part.file, writer.output, outputs)
         self._reads[writer.key] = set()
         if not part.problems:
             try:

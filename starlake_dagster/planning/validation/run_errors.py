@@ -9,7 +9,7 @@ from starlake_dagster.metadata.known_keys import UNKNOWN_KEY
 from starlake_dagster.model.plan import Key, LoadStep, Plan, Step, dotted
 from starlake_dagster.model.project import Project
 from starlake_dagster.model.writing import Attribute
-from starlake_dagster.planning.graph.refusals import runs_starlake
+from starlake_dagster.planning.graph.refusals import database_problems, runs_starlake
 from starlake_dagster.planning.options.databases import database_file
 from starlake_dagster.sql.column_types import UnknownType, is_struct, value_type
 from starlake_dagster.sql.expectations import expectation_query
@@ -63,6 +63,8 @@ def _in_step(project: Project, step: Step) -> Iterator[Problem]:
         cause = f"the native runner needs a DuckDB file or PostgreSQL, and {found}"
         fix = "Run it with the Starlake CLI, or on a local file with SL_DAGSTER_RUNNER=duckdb."
         yield Problem(file, cause, fix)
+    source = step.table if isinstance(step, LoadStep) else step.task
+    yield from database_problems(project, source, step.dag, step.engine)
     for expectation in step.expectations:
         try:
             expectation_query(expectation.expect, "", project.templates, file)

@@ -94,6 +94,10 @@ class DuckDBWarehouse(Warehouse):
         return f"temp.main.{table}"
 
     def columns_of_query(self, query: str) -> dict[str, str]:
+        # From version 2, any error ends the transaction unless this is set.
+        policy = "current_transaction_invalidation_policy"
+        if self._brief(f"SELECT 1 FROM duckdb_settings() WHERE name = '{policy}'"):
+            self._brief(f"SET {policy} = 'SYNTACTIC_ERRORS_DO_NOT_INVALIDATE'")
         return self.columns_of(query)
 
     def editor(

@@ -216,7 +216,7 @@ class PostgresEditor(TableEditor):
             return
         database.execute(f"LOCK TABLE {self.name}")
         database.note_rewrite(bool(retyped) or any(name in added for name in dropped))
-        views, lost = self._relations.readers(self.name, touched), []
+        lost = []
         for each in attachments(database, self.name):
             is_in_the_way = each.kind == "guard" and each.removal and touched & {*each.columns}
             if is_in_the_way and each.removal:
@@ -224,7 +224,7 @@ class PostgresEditor(TableEditor):
             if is_in_the_way or {*dropped} & {*each.columns}:
                 lost.append(each)
         self._drop_declared_policies()
-        self._relations.detach(views)
+        views = self._relations.detach(self.name, touched)
         try:
             database.execute(altering)
         except QueryError as error:

@@ -98,11 +98,23 @@ class Relations:
         is_ours = not view.is_materialized or self._is_project_view(view.schema, view.table)
         return view.is_owned and is_ours
 
-    def detach(self, views: Sequence[View]) -> None:
+    def detach(self, relation: str, columns: Collection[str] | None = None) -> list[View]:
+        """Detach the views that `readers` finds, and return them for `reattach`."""
+        locked: set[str] = set()
+        # Until a view is locked, someone may give it another query than the one that was read.
+        while True:
+            views = self.readers(relation, columns)
+            unlocked = [view for view in views if view.name not in locked]
+            if not unlocked:
+                break
+            for view in unlocked:
+                if not self.may_detach(view):
+                    raise self.refusal(f"the {view.label} reads what must change, and is not ours")
+                self._lock(view.name)
+                locked.add(view.name)
         for view in views:
-            if not self.may_detach(view):
-                raise self.refusal(f"the {view.label} reads what must change, and is not ours")
             self._put(self._placeholder(view), is_placeholder=True)
+        return views
 
     def reattach(self, views: Sequence[View]) -> None:
         """Give detached views their queries back. A step's own view may have to wait for it."""
@@ -129,8 +141,8 @@ class Relations:
     def remake(self, relation: str, create: Callable[[], None]) -> None:
         """Drop a relation, call `create`, and give the new one exactly what the old one had."""
         database = self._database
-        before, views = attachments(database, relation), self.readers(relation)
-        self.detach(views)
+        self._lock(relation)
+        before, views = attachments(database, relation), self.detach(relation)
         noun = self.noun(relation)
         try:
             database.execute(f"DROP {noun} {relation}")
@@ -193,6 +205,17 @@ class Relations:
             create()
         elif noun != "VIEW" or view.is_materialized or not self._redefine(view, is_placeholder):
             self.remake(view.name, create)
+            if noun == "VIEW" and not view.is_materialized:
+                # A detached view lacks its check option, so `remake` has not seen that.
+                self._redefine(view, is_placeholder)
+
+    def _lock(self, relation: str) -> None:
+        # LOCK TABLE would also lock all that a view reads, and refuses a materialized view.
+        this = f"oid = {literal(relation)}::regclass"
+        ((owner,),) = self._database.query(
+            f"SELECT relowner::regrole::text FROM pg_class WHERE {this}"
+        )
+        self._database.execute(f"ALTER TABLE {relation} OWNER TO {owner}")
 
     def _redefine(self, view: View, is_placeholder: bool) -> bool:
         """Change a view in place. Return false if its present columns do not allow that."""

@@ -85,7 +85,7 @@ class PostgresWarehouse(PostgresWriter, Warehouse):
                 self.execute(sql)
                 self.note_rewrite(bool(_MAY_REWRITE.match(sql)))
 
-            self.patiently(run, self._written or "a table", self._log)
+            self.patiently(run, self._written, self._log)
         else:
             self.execute(sql)
 
@@ -184,6 +184,7 @@ class PostgresWarehouse(PostgresWriter, Warehouse):
     def editor(
         self, schema: str, table: str, log: Log, is_project_view: IsProjectView
     ) -> TableEditor:
+        self._log, self._written = log, self.name(schema, table)
         return PostgresEditor(self, schema, table, log, is_project_view)
 
     def apply_access(

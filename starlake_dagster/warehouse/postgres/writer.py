@@ -101,10 +101,12 @@ class PostgresWriter(PostgresReader):
         if self._is_patient:
             return change()
         seconds, pause = wait_seconds(WAIT_SETTING), 0.0
-        deadline, label = time.monotonic() + seconds, relation.replace('"', "")
+        deadline, label = time.monotonic() + seconds, relation.replace('"', "") or "A table"
         while not self._tries(change):
             self.execute("SELECT pg_stat_clear_snapshot()")
-            holders = self.query(_HOLDERS.format(relation=literal(relation)))
+            holders = self.query(
+                _HOLDERS.format(relation=literal(relation) if relation else "NULL")
+            )
             who = "; ".join(holder for (holder,) in holders) or "another session"
             if time.monotonic() >= deadline:
                 raise RunError(
@@ -140,11 +142,13 @@ class PostgresWriter(PostgresReader):
             f"WHERE nspname = {literal(stored)}"
         )
         statements = [] if found else [f"CREATE SCHEMA IF NOT EXISTS {identifier(stored)}"]
-        statements += [
-            f"CREATE TABLE IF NOT EXISTS {self.name(schema, table)} ({columns})"
-            for table, columns in tables.items()
-            if (stored_name(table),) not in found
-        ]
+        for table, columns in tables.items():
+            if (stored_name(table),) not in found:
+                name = self.name(schema, table)
+                statements.append(f"CREATE TABLE IF NOT EXISTS {name} ({columns})")
+                if "PRIMARY KEY" not in columns:
+                    # Or a publication of all tables would forbid deleting from it.
+                    statements.append(f"ALTER TABLE {name} REPLICA IDENTITY FULL")
         lock = f"SELECT pg_advisory_xact_lock({lock_key(identifier(stored))})"
         return ";".join([lock, *statements]) if statements else ""
 

@@ -14,7 +14,8 @@ from starlake_dagster.model.table_state import DatabaseBusy
 from starlake_dagster.warehouse.duckdb.database import Database, connect
 from starlake_dagster.warehouse.duckdb.locks import is_awaited, write_lock
 
-_IDLE_SECONDS = 0.5
+_IDLE_SECONDS = 5.0
+_POLL_SECONDS = 0.2
 _TURN_SECONDS = 2.0
 
 
@@ -38,8 +39,8 @@ class DuckDBSession:
     """Gives each command a connection of its own, under the write lock of the file.
 
     Opening and closing a file costs more than a small step does. So with `keep`, the file and its
-    lock are held after a command. They are given up when no other command follows at once, or
-    when they have been held for a few seconds and another process waits.
+    lock are held after a command. They are given up when another of our processes waits for them,
+    and after a few idle seconds, since other programs have no way to ask.
     """
 
     def __init__(self, *, keep: bool) -> None:
@@ -65,8 +66,7 @@ class DuckDBSession:
                 reusable = self._keep and not database.customised
             finally:
                 if reusable:
-                    self._timer = threading.Timer(_IDLE_SECONDS, self._release)
-                    self._timer.start()
+                    self._watch(time.monotonic() + _IDLE_SECONDS)
                 else:
                     self._release()
 
@@ -89,9 +89,25 @@ class DuckDBSession:
             self._open = _OpenFile(file, connection, catalog, time.monotonic(), stack.pop_all())
         return self._open
 
+    def _watch(self, deadline: float) -> None:
+        """Look now and then whether the idle file must be given up."""
+
+        def look() -> None:
+            with self._guard:
+                if self._timer is not timer or self._open is None:
+                    return
+                if time.monotonic() >= deadline or is_awaited(self._open.file):
+                    self._release()
+                else:
+                    self._watch(deadline)
+
+        timer = self._timer = threading.Timer(_POLL_SECONDS, look)
+        timer.start()
+
     def _stop_timer(self) -> None:
         if self._timer:
             self._timer.cancel()
+        self._timer = None
 
     def _release(self) -> None:
         with self._guard:

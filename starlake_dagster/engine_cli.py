@@ -55,12 +55,12 @@ def _run(runner: str, args: Sequence[str] | None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")
     root = Path(os.environ.get("SL_ROOT", "").removeprefix("file://"))
     try:
-        result = InProcessRunner(runner).run_command_line(args, root, _Console())
+        output = InProcessRunner(runner).run_command_line(args, root, _Console())
     except StarlakeError as error:
         print(f"Error: {error}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         print("Error: Interrupted. What was not committed is rolled back.", file=sys.stderr)
         return 130
-    print(result.output, end="")
+    print(output, end="")
     return 0

@@ -48,15 +48,15 @@ class Killed(BaseException):
 @contextmanager
 def killed_after_commit(subject):
     """End any run inside the block just after it has written this table, before Dagster knows."""
-    run = InProcessRunner.run
+    run = InProcessRunner.run_step
 
-    def run_then_die(self, command, log):
-        result = run(self, command, log)
-        if command.subject == subject and command.args[0] != "stage":
+    def run_then_die(self, step, *arguments, **keywords):
+        outcome = run(self, step, *arguments, **keywords)
+        if step.name == subject:
             raise Killed
-        return result
+        return outcome
 
-    with mock.patch.object(InProcessRunner, "run", run_then_die), suppress(Killed):
+    with mock.patch.object(InProcessRunner, "run_step", run_then_die), suppress(Killed):
         yield
 
 

@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 import click
 
-from starlake_dagster.engine.arguments import Arguments
 from starlake_dagster.engine.job import Job, Session, Target
 from starlake_dagster.engine.statements import ProjectSql
 from starlake_dagster.errors import ProjectError, StarlakeError, suggest
@@ -38,10 +37,11 @@ def job_for(plan: Plan, step: Step, options: Mapping[str, str] | None = None) ->
     """Return a job that reads the project as a run of the step would. It connects to nothing."""
     project = plan.project
     return Job(
-        Arguments("load" if isinstance(step, LoadStep) else "transform", {}, options or {}),
         project.root,
         {**project.environ, **command_env(project, step.dag), "SL_ROOT": str(project.root)},
         _Warnings(),
+        options=options,
+        env=project.env,
         session=Session(keep=False),
         storage=Storage(),
         stands_in=step.dag.capabilities.stands_in,

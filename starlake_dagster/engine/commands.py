@@ -1,141 +1,182 @@
-"""Carries out one of Starlake's commands, for a runner or for the command line."""
+"""Carries out one of Starlake's commands, for `starlake-duckdb` and `starlake-native`."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from datetime import datetime, timezone
 
-import duckdb
+from starlake_dagster.engine import staging
+from starlake_dagster.engine.command_job import CommandJob
+from starlake_dagster.engine.publishing import describe_failures
+from starlake_dagster.engine.requests import EngineRequest, StepOutcome
+from starlake_dagster.engine.step import run_step
+from starlake_dagster.errors import Problem, ProjectError, RunError, refusal
+from starlake_dagster.model.files import StoredFile
+from starlake_dagster.model.loads import Domain, Table
+from starlake_dagster.model.plan import Step, TransformStep
+from starlake_dagster.planning.options.run_options import interval_variables
+from starlake_dagster.planning.outcomes.debt import Work
+from starlake_dagster.planning.outcomes.increments import IncrementPlanner
+from starlake_dagster.planning.outcomes.requests import NO_TIME, calendar_of
+from starlake_dagster.planning.outcomes.step_traits import writer_name
+from starlake_dagster.planning.triggers.intervals import Interval
+from starlake_dagster.planning.triggers.moments import parse_moment
 
-from starlake_dagster.engine import inspection, staging
-from starlake_dagster.engine.job import Job, Target
-from starlake_dagster.engine.journal import latest_write_id
-from starlake_dagster.engine.loading import Reporter, load
-from starlake_dagster.engine.statements import ProjectSql
-from starlake_dagster.engine.transforming import check_runnable, transform
-from starlake_dagster.errors import ProjectError, RunError, refusal
-from starlake_dagster.model.command import Command, RunResult
-from starlake_dagster.warehouse.duckdb.database import query_error
-from starlake_dagster.warehouse.interface import QueryError, Warehouse
-
-# Set to 1 by a caller that runs the expectations itself.
+# With the value 1, the command leaves the expectations to its caller.
 CHECKS_SETTING = "SL_DAGSTER_CHECKS"
+# With the value 1, the command makes its tables anew.
+FULL_REFRESH_SETTING = "SL_DAGSTER_FULL_REFRESH"
+_ROWS_SHOWN = 5
 
 
-def run_for_runner(job: Job, command: Command) -> RunResult:
-    """Run a command, and describe its table. A failed expectation is a result, never an error."""
-    return _run(job, lambda target, warehouse: _report(job, command, target, warehouse))
-
-
-def run_for_command_line(job: Job) -> RunResult:
-    """Run a command as the Starlake CLI would, where a failed expectation may be an error."""
-    failures: list[str] = []
-
-    def check(target: Target, warehouse: Warehouse | None) -> RunResult:
-        failures.extend(_blocking_failures(job, target, warehouse) if warehouse else ())
-        return RunResult()
-
-    result = _run(job, check)
-    if failures:
-        advice = "The rows are written all the same."
-        if job.arguments.verb == "load":
-            advice += " Their files are done with: delivering one again may double its rows."
-        raise RunError("\n".join([*failures, advice]))
-    return result
-
-
-def inspect(job: Job, command: Command) -> RunResult:
-    """Describe the table of a load or transform command, without running the command."""
-    target = sole_target(job, command)
-    if not target.has_database:
-        return _report(job, command, target, None)
-    with job.warehouse(target) as warehouse:
-        ProjectSql(job, target, warehouse).prepare_connection()
-        return _report(job, command, target, warehouse)
-
-
-def sole_target(job: Job, command: Command) -> Target:
-    """Return the one table that a command writes, in the DuckDB file that it names, if any."""
-    if job.arguments.verb == "transform":
-        target = job.task_target(job.chosen_task())
-    else:
-        tables = [(domain, table) for domain, tables in job.chosen_tables() for table in tables]
-        if job.arguments.verb != "load" or len(tables) != 1:
-            raise refusal("Only a transform, or a load of one table, can be inspected.")
-        target = job.load_target(*tables[0])
-    return replace(target, database_file=command.database_file or target.database_file)
-
-
-@contextmanager
-def reported_errors(job: Job) -> Iterator[None]:
-    """Turn whatever goes wrong within the block into one of our errors, with secrets masked."""
-    try:
-        yield
-    except ProjectError as error:
-        raise ProjectError(*job.secrets.mask_problems(error.problems)) from None
-    except (QueryError, duckdb.Error) as error:
-        failure = error if isinstance(error, QueryError) else query_error(error)
-        subject = job.arguments.flags.get("name", job.arguments.verb)
-        message = job.secrets.mask(f"{subject} failed: {failure}")
-        raise RunError(message, retryable=failure.retryable) from None
-    except RunError as error:
-        error.args = (job.secrets.mask(str(error)),)
-        raise error from None
-    except OSError as error:
-        raise RunError(job.secrets.mask(f"{job.arguments.verb} failed: {error}")) from None
-
-
-def _run(job: Job, report: Reporter) -> RunResult:
-    def report_with_notice(target: Target, warehouse: Warehouse | None) -> RunResult:
-        result = report(target, warehouse)
-        if kind := target.stands_in_for:
-            notice = f"{target.database_file} stands in for {kind}, which is not written"
-            job.info(f"{target.label}: the DuckDB file {notice}.")
-            return replace(result, metadata={"stand_in": job.secrets.mask(notice)})
-        return result
-
+def run_command(job: CommandJob) -> str:
+    """Run a command, and return what the Starlake CLI would print at its end."""
     verb = job.arguments.verb
-    if verb == "transform":
-        task = job.chosen_task()
-        check_runnable(job, task)
-        target = job.task_target(task)
-        with job.warehouse(target) as warehouse:
-            transform(job, task, target, warehouse)
-            return report_with_notice(target, warehouse)
     if verb == "load":
-        return load(job, report_with_notice)
-    (staging.stage if verb == "stage" else staging.preload)(job)
-    return RunResult()
-
-
-def _report(job: Job, command: Command, target: Target, warehouse: Warehouse | None) -> RunResult:
-    calls = command.expectations
-    if warehouse is None:
-        return RunResult(expectations=inspection.failed_for_no_table(target, calls))
-    table = inspection.describe(job, target, warehouse, command.options.preview_rows)
-    write_id = latest_write_id(warehouse, target)
-    # A script need not make the table that it is named for, and its expectations may read others.
-    is_script = write_id and job.arguments.verb == "transform" and not job.chosen_task().parse_sql
-    if table or is_script:
-        expectations = inspection.evaluate(job, target, warehouse, calls)
+        return _load(job)
+    if verb == "transform":
+        _transform(job)
     else:
-        expectations = inspection.failed_for_no_table(target, calls)
-    return RunResult(table=table, expectations=expectations, write_id=write_id)
+        (staging.stage if verb == "stage" else staging.preload)(job)
+    return ""
 
 
-def _blocking_failures(job: Job, target: Target, warehouse: Warehouse) -> Iterator[str]:
-    settings, is_load = job.application.expectations, job.arguments.verb == "load"
-    if not (settings.active and target.expectations):
-        return
-    if job.reader.environ.get(CHECKS_SETTING) == "1":
-        return
-    if is_load and not warehouse.relation_kind(target.schema, target.table):
-        return
-    calls = [expectation.expect for expectation in target.expectations]
-    results = inspection.evaluate(job, target, warehouse, calls)
-    for expectation, result in zip(target.expectations, results, strict=True):
-        if not result.passed:
-            message = f"The expectation {result.expect} on {target.label} failed. {result.detail}"
-            if settings.fail_on_error if is_load else expectation.fail_on_error:
-                yield message
-            else:
-                job.warning(message)
+def _transform(job: CommandJob) -> None:
+    identity, planner = job.chosen_task().identity, IncrementPlanner(job.plan())
+    step = _steps(planner)[f"transform:{identity}"]
+    assert isinstance(step, TransformStep)
+    given, asked = job.arguments.options, _interval(job.arguments.options)
+
+    def variables(work: Work) -> Mapping[str, str]:
+        if asked is None:
+            return given
+        standard = interval_variables(step, work.interval)
+        return {**standard, **given} if work.interval == asked else {**given, **standard}
+
+    request = replace(
+        _request(job),
+        interval=asked or NO_TIME,
+        has_interval=asked is not None,
+        # The caller has a schedule of its own, and decides which ticks to make up for.
+        calendar=replace(calendar_of(step), fills_holes=False),
+        variables=variables,
+        truncate="truncate" in job.arguments.flags,
+    )
+    outcome = _run(job, step, request, planner)
+    if outcome.status in ("blocked", "refused"):
+        raise refusal(outcome.message)
+
+
+def _load(job: CommandJob) -> str:
+    """Load every chosen table, and then fail if any file or table did."""
+    chosen, planner = job.chosen_tables(), IncrementPlanner(job.plan())
+    given, steps, in_place = (
+        _given_files(job, chosen),
+        _steps(planner),
+        "inPlace" in job.arguments.flags,
+    )
+    outcomes, problems, errors = list[StepOutcome](), list[Problem](), list[str]()
+    tables = {f"load:{d.folder}.{t.cli_name}": (d, t) for d, listed in chosen for t in listed}
+    for domain, _ in chosen:
+        staging.set_aside_unmatched(job, domain)
+    # The plan puts a table after those that its checks read.
+    for name in (each for each in steps if each in tables):
+        domain, table = tables[name]
+        own = tuple(file for file in given if domain.table_for(file.name) is table)
+        request = replace(_request(job), files_in_place=own if in_place else None)
+        try:
+            staging.copy_to_stage(job, domain, () if in_place else own)
+            outcomes.append(_run(job, steps[name], request, planner))
+        except ProjectError as error:
+            problems += error.problems
+        except RunError as error:
+            errors.append(str(error))
+    errors += (each.message for each in outcomes if each.status in ("blocked", "refused"))
+    if problems and not errors:
+        raise ProjectError(*dict.fromkeys(problems))
+    if errors:
+        raise RunError("\n".join([*map(str, dict.fromkeys(problems)), *errors]))
+    return _summary(outcomes, in_place)
+
+
+def _run(
+    job: CommandJob, step: Step, request: EngineRequest, planner: IncrementPlanner
+) -> StepOutcome:
+    """Run a step with no regard for its dag file, and report its checks."""
+    is_checked = job.reader.environ.get(CHECKS_SETTING) != "1"
+    step = replace(step, problems=(), expectations=step.expectations if is_checked else ())
+    outcome = run_step(step, request, job, planner)
+    if outcome.status == "skipped" and outcome.message:
+        job.info(outcome.message)
+    if outcome.status not in ("written", "skipped"):
+        return outcome
+    blocking = {each.expect for each in step.expectations if each.fail_on_error}
+    failed = {each.expect: each.detail for each in outcome.result.expectations if not each.passed}
+    for finding in outcome.findings if isinstance(step, TransformStep) else ():
+        job.warning(finding)
+    if mild := {call: detail for call, detail in failed.items() if call not in blocking}:
+        job.warning(f"On {step.name}: {describe_failures(mild)}")
+    if grave := {call: detail for call, detail in failed.items() if call in blocking}:
+        lead = (
+            "was written, since it failed this check before"
+            if outcome.published_despite
+            else "fails a check"
+        )
+        return replace(
+            outcome, status="refused", message=f"{step.name} {lead}. {describe_failures(grave)}"
+        )
+    return outcome
+
+
+def _request(job: CommandJob) -> EngineRequest:
+    return EngineRequest(
+        now=datetime.now(timezone.utc).replace(microsecond=0),
+        full_refresh=job.reader.environ.get(FULL_REFRESH_SETTING) == "1",
+        names_the_asset=True,
+        may_lack_inputs=True,
+        preview_rows=_ROWS_SHOWN,
+    )
+
+
+def _steps(planner: IncrementPlanner) -> dict[str, Step]:
+    return {writer_name(step): step for step in planner.plan.steps.values()}
+
+
+def _interval(options: Mapping[str, str]) -> Interval | None:
+    """Return the interval that a command's options give, if they give both its ends as times."""
+    for names in (
+        ("sl_start_date", "sl_end_date"),
+        ("sl_data_interval_start", "sl_data_interval_end"),
+    ):
+        try:
+            start, end = (parse_moment(options[name].strip("'"), "UTC") for name in names)
+        except (KeyError, ValueError):
+            continue
+        return Interval(start, end) if start < end else None
+    return None
+
+
+def _given_files(
+    job: CommandJob, chosen: Sequence[tuple[Domain, Sequence[Table]]]
+) -> list[StoredFile]:
+    files = []
+    for path in map(job.place, job.arguments.listed("files")):
+        if not (found := job.storage.stat(path)):
+            raise refusal(f"--files names {path}, which is not a file.")
+        if not any(domain.table_for(found.name) in tables for domain, tables in chosen):
+            raise refusal(f"--files names {path}, which no chosen table's pattern matches.")
+        files.append(StoredFile(path.rpartition("/")[0], *found))
+    if len({file.name for file in files}) < len(files) and "inPlace" not in job.arguments.flags:
+        raise refusal("--files lists two files of one name. Load them one after the other.")
+    return files
+
+
+def _summary(outcomes: Sequence[StepOutcome], in_place: bool) -> str:
+    """Return the counts and the files in the form that readers of Starlake's output expect."""
+    loads = [each.result.load for each in outcomes if each.result.load]
+    accepted, rejected = (sum(getattr(e, n) or 0 for e in loads) for n in ("accepted", "rejected"))
+    paths = (path for each in loads for path in each.files)
+    listed = "\n\t".join(path if in_place or "://" in path else f"file:{path}" for path in paths)
+    return (
+        f"Load summary:\nInput records: {accepted + rejected}\nAccepted: {accepted}\n"
+        f"Rejected: {rejected}\nData successfully loaded from {listed}\n\n"
+    )

@@ -15,10 +15,10 @@ from starlake_dagster.engine.columns.clock import set_load_time
 from starlake_dagster.engine.columns.rows import CHECKED, TableRules
 from starlake_dagster.engine.columns.totals import TOTALS_ROW
 from starlake_dagster.engine.job import Job, Target
-from starlake_dagster.engine.ledger import REJECT_COLUMNS, REJECTED, FileOutcome
 from starlake_dagster.engine.readers import reader_for
 from starlake_dagster.engine.readers.names import listed
 from starlake_dagster.engine.readers.source import REORDERED_HEADER, FileFault, FileRows, FileToRead
+from starlake_dagster.engine.rejected_rows import REJECT_COLUMNS, REJECTED, FileOutcome
 from starlake_dagster.model.files import StoredFile
 from starlake_dagster.model.loads import Table
 from starlake_dagster.model.writing import Attribute, StrategyName

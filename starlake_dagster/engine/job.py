@@ -1,36 +1,36 @@
 """What every command works with: the project, a log that masks secrets, files and databases."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager
+from copy import copy
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
-from starlake_dagster.engine.arguments import Arguments
+import duckdb
+
 from starlake_dagster.engine.dialects import session_time_zone
-from starlake_dagster.errors import Problem, ProjectError, refusal, suggest
+from starlake_dagster.errors import Problem, ProjectError, RunError, refusal, suggest
 from starlake_dagster.metadata.cache import Cache
 from starlake_dagster.metadata.reader import ProjectReader
 from starlake_dagster.model.application import Connection
 from starlake_dagster.model.branches import chosen_branch, schema_in
 from starlake_dagster.model.command import Log
 from starlake_dagster.model.loads import Domain, Table
+from starlake_dagster.model.names import INTERVAL_VARIABLE
+from starlake_dagster.model.options import RunnerName
+from starlake_dagster.model.plan import LoadStep, Plan
 from starlake_dagster.model.secrets import Secrets
-from starlake_dagster.model.table_state import (
-    AWAITED_TABLES_VARIABLE,
-    DELIVERY_FOLDER_VARIABLE,
-    FULL_REFRESH_VARIABLE,
-    KNOWN_WRITE_VARIABLE,
-    WRITE_NOTE_VARIABLE,
-)
 from starlake_dagster.model.tasks import Task
 from starlake_dagster.model.writing import Expectation
 from starlake_dagster.planning.options.databases import database_file
 from starlake_dagster.storage import Storage
+from starlake_dagster.warehouse.duckdb.database import query_error
 from starlake_dagster.warehouse.duckdb.session import DuckDBSession
 from starlake_dagster.warehouse.duckdb.warehouse import DuckDBWarehouse
+from starlake_dagster.warehouse.errors import QueryError
 from starlake_dagster.warehouse.interface import Warehouse
 from starlake_dagster.warehouse.postgres.session import PostgresSession
 from starlake_dagster.warehouse.postgres.warehouse import PostgresWarehouse
@@ -39,15 +39,7 @@ if TYPE_CHECKING:
     from starlake_dagster.planning.graph.catalog import Catalog
 
 MEMORY_SETTING = "SL_DAGSTER_DUCKDB_MEMORY_LIMIT"
-# These change from step to step, and do not change the names of tables.
-_PER_STEP = (
-    AWAITED_TABLES_VARIABLE,
-    WRITE_NOTE_VARIABLE,
-    KNOWN_WRITE_VARIABLE,
-    FULL_REFRESH_VARIABLE,
-    DELIVERY_FOLDER_VARIABLE,
-    "SL_JOB_ID",
-)
+AnyJob = TypeVar("AnyJob", bound="Job")
 
 
 class Session:
@@ -106,31 +98,56 @@ class Target:
 
 
 class Job:
-    """One command on one project. It is also that command's log, which masks secrets.
+    """What one step works with: the project, its files and its databases. It is also the log.
 
-    With `stands_in`, a local DuckDB file takes the place of every other kind of database.
+    Args:
+        root: The project's folder.
+        environ: The variables of the process, with those of the step's dag file.
+        log: Where messages go, once their secrets are masked.
+        options: The variables of this run, as `--options` gives them.
+        env: The environment, where the caller has chosen one.
+        session: What steps that follow each other share.
+        storage: Reaches the folders, which may be in a bucket.
+        stands_in: Whether a local DuckDB file takes the place of every other kind of database.
     """
 
     def __init__(
         self,
-        arguments: Arguments,
         root: Path,
         environ: Mapping[str, str],
         log: Log,
         *,
+        options: Mapping[str, str] | None = None,
+        env: str | None = None,
         session: Session,
         storage: Storage,
         stands_in: bool,
     ) -> None:
-        self.arguments = arguments
-        self.reader = ProjectReader(root, environ=environ, options=arguments.options)
+        self.options = dict(options or {})
+        self.reader = ProjectReader(root, env=env, environ=environ, options=self.options)
         self.application = self.reader.application
         self.storage = storage
         self.branch = chosen_branch(environ)
-        self.full_refresh = environ.get(FULL_REFRESH_VARIABLE) == "1"
+        # Whether the plan was made with these very variables, so that no YAML need be read again.
+        self.is_as_planned = False
         self._stands_in = stands_in
         self._log = log
         self._session = session
+
+    def with_options(self: AnyJob, options: Mapping[str, str]) -> AnyJob:
+        """Return the same job with other variables, such as those of another interval."""
+        if options == self.options:
+            return self
+        other = copy(self)
+        other.options, other.reader = dict(options), self.reader.with_options(options)
+        other.secrets = self.secrets.including(options)
+        return other
+
+    def in_production(self: AnyJob) -> AnyJob:
+        """Return the same job outside any data branch."""
+        other = copy(self)
+        other.branch = None
+        return other
 
     @cached_property
     def secrets(self) -> Secrets:
@@ -159,29 +176,26 @@ class Job:
         """Return a domain's folder in an area such as `stage` or `archive`."""
         return self.place(self.application.area_folder(name, domain.name))
 
-    def chosen_tables(self, domain_flag: str = "domains") -> list[tuple[Domain, Sequence[Table]]]:
-        """Return what the arguments name; all that there is where they name nothing."""
-        known, names = self.reader.domain_folders(), self.arguments.listed("tables")
-        folders = self.arguments.listed(domain_flag) or known
-        _require(folders, known, "domain")
-        domains = [self.reader.domain(folder) for folder in folders]
-        _require(names, [table.cli_name for domain in domains for table in domain.tables], "table")
-        chosen = (
-            (domain, [table for table in domain.tables if not names or table.cli_name in names])
-            for domain in domains
-        )
-        return [(domain, tables) for domain, tables in chosen if tables]
-
-    def chosen_task(self) -> Task:
-        name = self.arguments.flags["name"]
-        task = self.reader.find_task(name)
+    def task(self, identity: str) -> Task:
+        """Return a transform with its SQL rendered for this job's variables."""
+        task = self.reader.find_task(identity)
         if task is None:
             known = [task.identity for task in self.reader.read().tasks]
-            fix = suggest(name, known, "Name it as domain.task.")
-            raise refusal(f'The project has no transform "{name}". {fix}')
+            fix = suggest(identity, known, "Name it as domain.task.")
+            raise refusal(f'The project has no transform "{identity}". {fix}')
         if task.problems:
             raise ProjectError(*task.problems)
         return task
+
+    def load_source(self, step: LoadStep) -> tuple[Domain, Table]:
+        """Return a load's domain and table, rendered for this job's variables."""
+        if self.is_as_planned:
+            return step.domain, step.table
+        domain = self.reader.domain(step.domain.folder)
+        for table in domain.tables:
+            if table.cli_name == step.table.cli_name:
+                return domain, table
+        raise refusal(f"The project no longer has the load {step.name}. Reload its definitions.")
 
     def load_target(self, domain: Domain, table: Table) -> Target:
         name = self.application.load_connection_name(table.metadata.sink.connection_ref)
@@ -207,23 +221,11 @@ class Job:
         writer = f"transform:{task.identity}"
         return Target(*names, file, connection, task.file, task.expectations, writer)
 
-    def has_writer(self, writer: str) -> bool:
-        """Tell whether a step that the journal names is still in the project."""
-        verb, _, name = writer.partition(":")
-        if verb == "transform":
-            return self.reader.find_task(name) is not None
-        folders = (each for each in self.reader.domain_folders() if name.startswith(f"{each}."))
-        return any(
-            f"{folder}.{table.cli_name}" == name
-            for folder in folders
-            for table in self.reader.domain(folder).tables
-        )
-
     @contextmanager
     def warehouse(self, target: Target) -> Iterator[Warehouse]:
         """Connect to the database that holds a table. A DuckDB file is created if need be."""
         zone, limit = self.application.timezone, self.reader.environ.get(MEMORY_SETTING)
-        if self.arguments.verb == "transform":
+        if target.writer.startswith("transform:"):
             zone = session_time_zone(target.dialect, zone)
         if target.database_file:
             with self._session.duckdb.database(target.database_file, self) as database:
@@ -242,14 +244,38 @@ class Job:
         """Read the whole project, once a session, to learn which table a short name means."""
         from starlake_dagster.planning.graph.catalog import Catalog
 
-        reader, options = self.reader, self.arguments.options
-        settings = frozenset(each for each in reader.environ.items() if each[0] not in _PER_STEP)
-        key = (reader.root, settings, frozenset(options.items()))
-        if key not in self._session.catalogs:
-            cache = Cache.for_project(reader.root, None, reader.environ)
-            whole = ProjectReader(reader.root, environ=reader.environ, options=options, cache=cache)
-            self._session.catalogs[key] = Catalog(whole.read())
+        if (key := self._settings_key()) not in self._session.catalogs:
+            self._session.catalogs[key] = Catalog(self._whole_reader().read())
         return self._session.catalogs[key]
+
+    def use_catalog(self, catalog: Callable[[], "Catalog"]) -> None:
+        """Take the names of tables from a plan that the caller already has."""
+        self.catalog = catalog  # type: ignore[method-assign]
+
+    def plan(self) -> Plan:
+        """Read and plan the whole project, for a caller that has no plan of its own."""
+        from starlake_dagster.planning.planner import plan_project
+
+        reader = self._whole_reader()
+        runner: RunnerName = "duckdb" if self._stands_in else "native"
+        try:
+            return plan_project(reader.read(), runner=runner, cache=reader.cache)
+        finally:
+            reader.cache.save()
+
+    def _whole_reader(self) -> ProjectReader:
+        reader = self.reader
+        cache = Cache.for_project(reader.root, reader.env, reader.environ)
+        whole = ProjectReader(reader.root, env=reader.env, environ=reader.environ, cache=cache)
+        return whole.with_options(self._lasting_options(), for_planning=True)
+
+    def _lasting_options(self) -> dict[str, str]:
+        """Return the options that do not change with the interval."""
+        return {k: v for k, v in self.options.items() if not INTERVAL_VARIABLE.fullmatch(k)}
+
+    def _settings_key(self) -> object:
+        settings = frozenset(each for each in self.reader.environ.items() if each[0] != "SL_JOB_ID")
+        return self.reader.root, settings, frozenset(self._lasting_options().items())
 
     def _destination(self, name: str, file: str) -> tuple[Path | None, Connection | None]:
         connections = self.application.connections
@@ -271,8 +297,19 @@ class Job:
         return path, connection
 
 
-def _require(names: Sequence[str], known: Sequence[str], kind: str) -> None:
-    for name in names:
-        if name not in known:
-            fix = suggest(name, known, "Use its name under metadata/load, not its rename.")
-            raise refusal(f'The project has no {kind} "{name}". {fix}')
+@contextmanager
+def reported_errors(job: Job, subject: str) -> Iterator[None]:
+    """Turn whatever goes wrong within the block into one of our errors, with secrets masked."""
+    try:
+        yield
+    except ProjectError as error:
+        raise ProjectError(*job.secrets.mask_problems(error.problems)) from None
+    except (QueryError, duckdb.Error) as error:
+        failure = error if isinstance(error, QueryError) else query_error(error)
+        message = job.secrets.mask(f"{subject} failed: {failure}")
+        raise RunError(message, retryable=failure.retryable) from None
+    except RunError as error:
+        error.args = (job.secrets.mask(str(error)),)
+        raise error from None
+    except OSError as error:
+        raise RunError(job.secrets.mask(f"{subject} failed: {error}")) from None

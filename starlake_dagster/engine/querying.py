@@ -14,7 +14,8 @@ from starlake_dagster.sql import writes
 from starlake_dagster.sql.parsing import SqlError
 from starlake_dagster.sql.quoting import literal
 from starlake_dagster.sql.scripts import QUERY_KEYWORDS, ScriptStatement
-from starlake_dagster.warehouse.interface import QueryError, Row, Warehouse
+from starlake_dagster.warehouse.errors import QueryError
+from starlake_dagster.warehouse.interface import Row, Warehouse
 
 _DUCKDB_READERS = ("DESCRIBE", "SUMMARIZE", "SHOW")
 

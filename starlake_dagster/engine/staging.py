@@ -1,9 +1,11 @@
 """`stage` and `preload`: the commands that only look at files and move them."""
 
-from collections.abc import Sequence
-from contextlib import ExitStack
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
-from starlake_dagster.engine.job import Job
+from starlake_dagster.engine.command_job import CommandJob
+from starlake_dagster.engine.job import Job, Target
+from starlake_dagster.engine.staging_moves import move_if_there, move_to_stage
 from starlake_dagster.errors import Problem, ProjectError, RunError, first_few, refusal
 from starlake_dagster.model.files import StoredFile
 from starlake_dagster.model.loads import Domain, Table
@@ -12,27 +14,60 @@ from starlake_dagster.planning.preload.file_matching import ack_name, files_by_t
 _STRATEGIES = ("imported", "pending", "ack")
 
 
-def stage(job: Job) -> None:
+def stage(job: CommandJob) -> None:
     """Move the chosen tables' files from the landing folder, and delete their acks."""
     for domain, tables in job.chosen_tables():
         landing, waiting = _landing_folder(job, domain, tables), job.area("stage", domain)
         files = _files(job, domain, tables, landing, require_acks=True)
         job.info(f"Moving {len(files)} file(s) from {landing} to {_as_uri(waiting)}")
-        finished, moved = finished_files(job, list(files)), set()
+        finished = finished_files(job, list(files))
         for table in tables:
-            if own := [file for file in finished if files[file] is table]:
-                moved |= _stage_files(job, domain, table, own)
-        acks = {file: ack_name(files[file], job.application.ack, file.name) for file in files}
-        # Several files may share an ack, so none goes before all have moved.
-        for ack in set(acks.values()) - {acks[file] for file in files if file not in moved}:
-            if ack:
-                job.storage.delete(f"{landing}/{ack}")
+            own = [file for file in finished if files[file] is table]
+            target = job.load_target(domain, table)
+            if own and not job.owns_files(target):
+                job.info(f"The files of {target.label} stay where they are, and are read there.")
+            elif own:
+                with _table_locked_for_buckets(job, target, landing + waiting):
+                    for file in stage_files(job, domain, table, own, waiting):
+                        until = "until the staged file of that name is loaded"
+                        job.warning(f"{file.path} stays where it is {until}.")
         names = (file.name for file in job.storage.list(landing))
         unmatched = [name for name in names if not _is_expected(job, domain, name)]
         report_unmatched(job, unmatched, landing, "They stay there.")
 
 
-def preload(job: Job) -> None:
+def copy_to_stage(job: Job, domain: Domain, files: Sequence[StoredFile]) -> None:
+    """Put a copy of each file that `load --files` names among those that wait."""
+    storage, folder = job.storage, job.area("stage", domain)
+    for file in files:
+        staged = f"{folder}/{file.name}"
+        if not finished_files(job, [file]):
+            raise RunError(f"--files names {file.path}, which is still being written.")
+        if storage.stat(staged) and not storage.have_same_content(file.path, staged):
+            raise refusal(f"Another {file.name} waits in {folder}. Load that one first.")
+        storage.copy(file.path, staged)
+
+
+def set_aside_unmatched(job: CommandJob, domain: Domain) -> None:
+    """Move the staged files that no table takes to `unresolved`, if the whole domain is loaded."""
+    # A table whose file cannot be read matches nothing, yet the files may be its own.
+    if any(table.problems for table in domain.tables):
+        return
+    stage = job.area("stage", domain)
+    names = [file.name for file in job.storage.list(stage) if not domain.table_for(file.name)]
+    targets = (job.load_target(domain, table) for table in domain.tables)
+    if job.arguments.flags.keys() & {"tables", "inPlace"} or not (
+        names and all(map(job.owns_files, targets))
+    ):
+        report_unmatched(job, names, stage, "They stay there.")
+        return
+    unresolved = job.area("unresolved", domain)
+    report_unmatched(job, names, stage, f"They are moved to {unresolved}.")
+    for name in names:
+        move_if_there(job.storage, f"{stage}/{name}", f"{unresolved}/{name}")
+
+
+def preload(job: CommandJob) -> None:
     """Return if files are ready. If not, write the sentinel, or fail where none is named."""
     awaited = _awaited(job)
     if awaited is None:
@@ -59,17 +94,6 @@ def finished_files(job: Job, files: Sequence[StoredFile]) -> list[StoredFile]:
     return finished
 
 
-def move_if_there(job: Job, source: str, target: str) -> bool:
-    """Move a file, and return false if another run has just taken it."""
-    try:
-        job.storage.move_in_order(source, target)
-    except RunError:
-        if job.storage.stat(source):
-            raise
-        return False
-    return True
-
-
 def report_unmatched(job: Job, names: Sequence[str], folder: str, outcome: str) -> None:
     """Warn of the files that no table takes, and say what becomes of them."""
     if names:
@@ -83,7 +107,7 @@ def require_readable(tables: Sequence[Table]) -> None:
         raise ProjectError(*dict.fromkeys(problems))
 
 
-def _awaited(job: Job) -> str | None:
+def _awaited(job: CommandJob) -> str | None:
     """Return what `preload` is still waiting for, or None if the files are ready."""
     flags = job.arguments.flags
     strategy = flags.get("strategy", "").lower()
@@ -142,30 +166,21 @@ def _files(
     }
 
 
-def _stage_files(
-    job: Job, domain: Domain, table: Table, files: Sequence[StoredFile]
-) -> set[StoredFile]:
-    """Move a table's files to the stage area in their order, and return those that went."""
-    storage, waiting, moved = job.storage, job.area("stage", domain), list[StoredFile]()
-    with ExitStack() as stack:
-        if "://" in files[0].folder + waiting:
-            # Such a move is a copy. A slow one must not bring back what another run has loaded.
-            target = job.load_target(domain, table)
-            stack.enter_context(job.warehouse(target)).lock_table(target.schema, target.table, job)
-        for file in files:
-            staged = f"{waiting}/{file.name}"
-            if storage.have_same_content(file.path, staged) is False:
-                job.warning(
-                    f"{file.path} stays where it is until the staged file of that name is loaded."
-                )
-                continue
-            if storage.is_name_too_long(staged):
-                job.warning(f"The name of {file.path} is too long for {waiting}. Rename it.")
-                continue
-            if move_if_there(job, file.path, staged):
-                job.info(f"Moving {file.name}")
-            moved.append(file)
-    return set(moved)
+def stage_files(
+    job: Job, domain: Domain, table: Table, files: Sequence[StoredFile], folder: str
+) -> list[StoredFile]:
+    """Stage a table's files, and return those that must wait for a staged file of their name."""
+    return move_to_stage(job.storage, job, domain, table, job.application.ack, files, folder)
+
+
+@contextmanager
+def _table_locked_for_buckets(job: Job, target: Target, places: str) -> Iterator[None]:
+    """A move in a bucket is a copy. A slow one must not bring back what another run has loaded."""
+    if "://" not in places:
+        yield
+        return
+    with job.warehouse(target) as warehouse, warehouse.writing(target.schema, target.table, job):
+        yield
 
 
 def _as_uri(place: str) -> str:

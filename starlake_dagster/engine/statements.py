@@ -11,7 +11,8 @@ from starlake_dagster.engine.branches import claim_schema
 from starlake_dagster.engine.job import Job, Target
 from starlake_dagster.errors import Problem, ProjectError
 from starlake_dagster.sql.scripts import ScriptStatement, split_statements
-from starlake_dagster.warehouse.interface import QueryError, Warehouse
+from starlake_dagster.warehouse.errors import QueryError
+from starlake_dagster.warehouse.interface import Warehouse
 
 if TYPE_CHECKING:
     from starlake_dagster.engine.table_names import TableNames

@@ -1,12 +1,10 @@
 """`transform`: runs one task's SQL in one transaction."""
 
-import json
 from collections.abc import Collection, Mapping
 
 from starlake_dagster.engine.access import apply_access
 from starlake_dagster.engine.column_fitting import IncomingRows
 from starlake_dagster.engine.job import Job, Target
-from starlake_dagster.engine.journal import Journal, refuse_if_written_meanwhile
 from starlake_dagster.engine.statements import ProjectSql
 from starlake_dagster.engine.tables import (
     WritableTable,
@@ -19,7 +17,6 @@ from starlake_dagster.engine.tables import (
     storable,
 )
 from starlake_dagster.errors import Problem, ProjectError
-from starlake_dagster.model.table_state import AWAITED_TABLES_VARIABLE
 from starlake_dagster.model.tasks import Task
 from starlake_dagster.sql.column_types import UnknownType, column_type
 from starlake_dagster.sql.compared_writes import COMPARED
@@ -45,24 +42,6 @@ def check_runnable(job: Job, task: Task) -> None:
         job.warning(f"{task.body_file} calls a macro. The Starlake CLI would fail on that.")
     if task.sink.path or task.sink.format:
         job.warning(f"{task.file}: this runner writes a table, not the files of its sink.")
-
-
-def transform(job: Job, task: Task, target: Target, warehouse: Warehouse) -> None:
-    """Run a task with its hooks, and record the write in the journal: all of it, or nothing."""
-    for schema, table in json.loads(job.reader.environ.get(AWAITED_TABLES_VARIABLE, "[]")):
-        warehouse.wait_for_table(schema, table, job)
-    warehouse.lock_table(target.schema, target.table, job)
-    refuse_if_written_meanwhile(job, target, warehouse)
-    ProjectSql(
-        job, target, warehouse, [task.body_file or task.file, task.file]
-    ).prepare_connection()
-    journal = Journal(job, target, warehouse)
-    with warehouse.transaction():
-        exists = warehouse.relation_kind(target.schema, target.table)
-        anew = job.full_refresh and (not exists or journal.may_rebuild())
-        writer = TransformWriter(job, task, target, warehouse)
-        created = writer.write(anew=anew, truncate="truncate" in job.arguments.flags)
-        journal.record(created=created, rebuilt=job.full_refresh)
 
 
 class TransformWriter:

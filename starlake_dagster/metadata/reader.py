@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator, Mapping
+from copy import copy
 from functools import cached_property
 from pathlib import Path
 
@@ -47,23 +48,44 @@ class ProjectReader:
             if above := next((up for up in self.root.parents if _is_project(up)), None):
                 fix = f"The project is {above}. Work from there, or name it with --root."
             raise ProjectError(Problem(str(self.folder), "is not a folder", fix))
-        self._documents = Documents(self.root, cache or Cache())
+        self._cache = cache or Cache()
+        self._documents = Documents(self.root, self._cache)
         self._problems: list[Problem] = []
         clock = clock_variables()
         self._settings = read_settings(
             self._documents, self.root, self.folder, self.environ, clock, env
         )
         self.env = self._settings.env
-        paths = path_variables(self._settings.application, self.folder)
-        variables = {**self._settings.variables, **(options or {}), **paths}
-        macros = list(self._macro_files())
-        self.renderer = self._sql_renderer = Renderer(variables, self.folder, macro_files=macros)
-        if options is None:
-            timeless = {name: text for name, text in variables.items() if clock.get(name) != text}
-            self._sql_renderer = Renderer(
-                timeless, self.folder, macro_files=macros, mark_unknowns=True
-            )
+        self._clock, self._macros = clock, list(self._macro_files())
+        self._use_options(options or {}, for_planning=options is None)
         self.application = self._with_refs(self._settings.application)
+
+    @property
+    def cache(self) -> Cache:
+        """Where the files that it has parsed are kept."""
+        return self._cache
+
+    def with_options(
+        self, options: Mapping[str, str], *, for_planning: bool = False
+    ) -> "ProjectReader":
+        """Return a reader of the same settings that renders with other options.
+
+        With `for_planning`, what neither they nor the project define stays in SQL as `${name}`.
+        """
+        other = copy(self)
+        other._use_options(options, for_planning=for_planning)
+        return other
+
+    def _use_options(self, options: Mapping[str, str], *, for_planning: bool) -> None:
+        paths = path_variables(self._settings.application, self.folder)
+        variables = {**self._settings.variables, **options, **paths}
+        self.renderer = Renderer(variables, self.folder, macro_files=self._macros)
+        self._sql_renderer = self.renderer
+        if for_planning:
+            timeless = {k: text for k, text in variables.items() if self._clock.get(k) != text}
+            self._sql_renderer = Renderer(
+                timeless, self.folder, macro_files=self._macros, mark_unknowns=True
+            )
 
     def domain_folders(self) -> list[str]:
         """Return the names of the folders under `load/`."""

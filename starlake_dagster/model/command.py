@@ -6,8 +6,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, Protocol, runtime_checkable
 
-from starlake_dagster.errors import RunError
-
 if TYPE_CHECKING:
     from starlake_dagster.model.options import DagOptions
 
@@ -66,6 +64,8 @@ class ExpectationResult:
     detail: str = ""
     # The SQL that the call stands for.
     query: str = ""
+    # It failed because its query could not be run.
+    is_error: bool = False
 
 
 class RejectedRow(NamedTuple):
@@ -92,14 +92,6 @@ class RunResult:
     rejected_rows: tuple[RejectedRow, ...] = ()
     # The id of the table's latest write by our engine, whichever command made it.
     write_id: str | None = None
-
-
-class LoadFailed(RunError):
-    """A file could not be loaded. `result` tells what did load, and which rows were rejected."""
-
-    def __init__(self, message: str, result: RunResult, *, retryable: bool = False) -> None:
-        super().__init__(message, retryable=retryable)
-        self.result = result
 
 
 class Log(Protocol):

@@ -14,6 +14,10 @@ SCHEMA_SEPARATOR = "\0"
 
 # What is left of a variable that has no value until the run: `${name}`.
 RUN_VARIABLE = re.compile(r"\$\{\s*([\w.-]+)\s*\}")
+# The variables that hold a run's interval.
+INTERVAL_VARIABLE = re.compile(
+    r"\bsl_(data_interval_(start|end)|(start|end)_(date|day)|partition_key)\b"
+)
 _THIS = re.compile(r"(?:\$\{|\{\{)?\s*SL_THIS_(DATABASE|DOMAIN|TABLE)\s*(?:\}\}|\})?")
 
 

@@ -82,7 +82,11 @@ class ScheduleOptions(OptionGroup):
     partitioned: bool = option(
         False, "Partition by the cron's intervals, from `start_date`.", DAGSTER
     )
-    catchup: bool = option(False, "Run the ticks that were missed.", AIRFLOW)
+    catchup: bool = option(
+        False,
+        "Build the intervals whose ticks were missed. Dagster does so unless this is false.",
+        NOT_SNOWFLAKE,
+    )
 
 
 class TriggerOptions(OptionGroup):

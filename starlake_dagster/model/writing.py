@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from pydantic import Field, NonNegativeInt
+from pydantic import AfterValidator, Field, NonNegativeInt
 
 from starlake_dagster.model.base import AnyCase, Seconds, Section, Texts
 
@@ -34,12 +34,19 @@ class WriteStrategy(Section):
     end_ts: str | None = None
 
 
+def _own_options(options: dict[str, str]) -> dict[str, str]:
+    redelivery = options.get("redelivery", "").strip().lower()
+    if redelivery not in ("", "replace", "add"):
+        raise ValueError("Set redelivery to replace or to add")
+    return options | ({"redelivery": redelivery} if redelivery else {})
+
+
 class Sink(Section):
     """Where a table is written, and how it is laid out there."""
 
     unused_keys = frozenset(
         {"days", "requirePartitionFilter", "enableRefresh", "refreshIntervalMs", "sharding"}
-        | {"id", "extension", "coalesce", "options"}
+        | {"id", "extension", "coalesce"}
     )
 
     connection_ref: str | None = None
@@ -50,6 +57,8 @@ class Sink(Section):
     ] = "TABLE"
     format: str | None = None
     path: str | None = None
+    # Starlake passes these on to its writer. `time_column` and `redelivery` are our own.
+    options: Annotated[dict[str, str], AfterValidator(_own_options)] = Field(default_factory=dict)
 
 
 class Freshness(Section):

@@ -130,6 +130,18 @@ def is_in_run(context: dg.OpExecutionContext, op_name: str) -> bool:
     return context.job_def.graph.has_node_named(op_name) and (not planned or op_name in planned)
 
 
+def is_only_step(context: dg.OpExecutionContext) -> bool:
+    """Return whether this run executes no other op."""
+    return len(context.run.step_keys_to_execute or context.job_def.graph.nodes) == 1
+
+
+def planned_assets(instance: dg.DagsterInstance, run_id: str) -> set[dg.AssetKey]:
+    """Return the assets that a run set out to materialize."""
+    kind = dg.DagsterEventType.ASSET_MATERIALIZATION_PLANNED
+    records = instance.get_records_for_run(run_id, of_type=kind).records
+    return {record.asset_key for record in records if record.asset_key}
+
+
 def ops_of_run(context: dg.InitExecutorContext) -> Sequence[Any]:
     """Return the definitions of the ops in the job that is about to be executed."""
     return context.job.get_definition().graph.node_defs

@@ -20,6 +20,7 @@ from starlake_dagster.orchestration.location import Location
 from starlake_dagster.planning.triggers.intervals import cron_interval
 
 _MANY_JOBS = 50
+_RANGE_START, _RANGE_END = (f"dagster/asset_partition_range_{end}" for end in ("start", "end"))
 
 
 def job_name(location: Location, pipeline: Pipeline) -> str:
@@ -81,6 +82,34 @@ def requests_for(
             **arguments,
         )
         for key in partitions
+    ]
+
+
+def requests_for_ranges(
+    definition: dg.TimeWindowPartitionsDefinition,
+    partitions: Sequence[str],
+    run_key: str,
+    run_tags: Mapping[str, str],
+    **arguments: Any,
+) -> list[dg.RunRequest]:
+    """Return one request for each run of partitions that follow one another."""
+    ranges: list[list[str]] = []
+    for key in partitions:
+        before = definition.time_window_for_partition_key(ranges[-1][-1]) if ranges else None
+        if not before or before.end != definition.time_window_for_partition_key(key).start:
+            ranges.append([])
+        ranges[-1].append(key)
+    return [
+        dg.RunRequest(
+            run_key=f"{run_key} {' to '.join(dict.fromkeys((keys[0], keys[-1])))}",
+            partition_key=None if keys[1:] else keys[0],
+            tags={
+                **run_tags,
+                **({_RANGE_START: keys[0], _RANGE_END: keys[-1]} if keys[1:] else {}),
+            },
+            **arguments,
+        )
+        for keys in ranges
     ]
 
 

@@ -15,10 +15,12 @@ from starlake_dagster.planning.naming import unique_identifier
 from starlake_dagster.planning.options.environment import command_env, metastore_lock
 from starlake_dagster.planning.options.run_options import JobOptions
 from starlake_dagster.planning.outcomes.blocking_checks import BlockingChecks, has_checks
+from starlake_dagster.planning.outcomes.increments import IncrementPlanner
 from starlake_dagster.planning.triggers.waves import Triggers
 
 if TYPE_CHECKING:
     from starlake_dagster.planning.graph.column_lineage import ColumnLineage
+    from starlake_dagster.runners.in_process import InProcessRunner
     from starlake_dagster.storage import Storage
 
 # The resources through which files in buckets are reached.
@@ -58,21 +60,22 @@ class Location:
             runner: Runner = getattr(resources, self.resource_key(name))
             return runner
         if step.dag.capabilities.in_process:
-            from starlake_dagster.runners.in_process import InProcessRunner
-
-            return InProcessRunner(name, self.storage(resources))
+            return self.engine(step, resources)
         from starlake_dagster.orchestration.execution.dagster_shell import shell_runner
 
         return shell_runner()
 
+    def engine(self, step: Step, resources: Any) -> "InProcessRunner":
+        """Return the built-in engine for a step. For one of the CLI, it opens its DuckDB file."""
+        from starlake_dagster.runners.in_process import InProcessRunner
+
+        name = step.dag.runner if step.dag.capabilities.in_process else "duckdb"
+        return InProcessRunner(name, self.storage(resources))
+
     def inspector(self, step: Step, resources: Any) -> TableInspector | None:
         """Return what can read the step's table from here, if anything can."""
         if step.dag.capabilities.in_process or step.database_file:
-            from starlake_dagster.runners.in_process import InProcessRunner
-
-            return InProcessRunner(
-                step.dag.runner if step.dag.capabilities.in_process else "duckdb"
-            )
+            return self.engine(step, resources)
         if step.dag.options.warehouse_checks:
             from starlake_dagster.runners.warehouse_inspector import WarehouseInspector
 
@@ -95,11 +98,10 @@ class Location:
         *,
         expectations: tuple[str, ...] = (),
         job_id: str = "",
-        env: Mapping[str, str] | None = None,
     ) -> Command:
-        """Return a command for the step's runner. `env` adds to the variables of its dag file."""
+        """Return a command for the step's runner."""
         writes = args[0] in ("load", "transform")
-        variables = {"SL_JOB_ID": job_id, **command_env(self.plan.project, step.dag), **(env or {})}
+        variables = {"SL_JOB_ID": job_id, **command_env(self.plan.project, step.dag)}
         if writes and has_checks(step):
             variables["SL_DAGSTER_CHECKS"] = "1"
         return Command(
@@ -127,6 +129,10 @@ class Location:
     @cached_property
     def blocking_checks(self) -> BlockingChecks:
         return BlockingChecks(self.plan)
+
+    @cached_property
+    def increments(self) -> IncrementPlanner:
+        return IncrementPlanner(self.plan)
 
     @cached_property
     def triggers(self) -> Triggers:

@@ -1,21 +1,20 @@
 """The schedule of a pipeline with a cron, and the sensor that makes up for its held runs."""
 
-import logging
 from collections.abc import Iterator
 from typing import Any
 
 import dagster as dg
 
-from starlake_dagster.model.plan import Pipeline
+from starlake_dagster.model.plan import Key, Pipeline, dotted
 from starlake_dagster.orchestration import tags
 from starlake_dagster.orchestration.compat import AssetJob, instance_of_schedule
 from starlake_dagster.orchestration.history.runs import active_runs, describe_silence
 from starlake_dagster.orchestration.jobs import partition_keys, requests_for, sensor_status
 from starlake_dagster.orchestration.location import Location
-from starlake_dagster.orchestration.table_lookup import TableLookup
+from starlake_dagster.orchestration.sensors.tick import SensorTick
 from starlake_dagster.planning.graph.walks import parents_of, reachable
-from starlake_dagster.planning.outcomes.decision import FailedCheck
 from starlake_dagster.planning.triggers.intervals import cron_interval
+from starlake_dagster.planning.triggers.refresh import newer_inputs
 from starlake_dagster.planning.triggers.schedules import outside_span
 
 _HELD_RUNS_READ = 400
@@ -49,11 +48,6 @@ def build_schedule(location: Location, pipeline: Pipeline, job: AssetJob) -> dg.
         run_tags = tags.interval_tags(interval) | {tags.LAUNCHED_BY: "schedule"}
         partitions = partition_keys(location, pipeline.selection, interval.end, instance)
         requests = requests_for(partitions, run_tags[tags.INTERVAL_END], run_tags)
-        if instance and can_be_held(location, pipeline):
-            # This is for those who leave the catch-up sensor off.
-            held = _held_runs(instance, job.name)
-            if held and not _failed_checks(location, pipeline, instance):
-                requests = [*map(_catch_up_request, held), *requests]
         yield from requests
         if not requests:
             yield dg.SkipReason("No partition has ended yet.")
@@ -82,17 +76,22 @@ def build_catch_up_sensor(
     """Return the sensor `<job>_catch_up`, which runs held ticks again, oldest first."""
 
     def evaluate(context: dg.SensorEvaluationContext) -> Any:
-        instance = context.instance
-        if not (held := _held_runs(instance, job.name)):
+        if not (held := _held_runs(context.instance, job.name)):
             return dg.SkipReason("No scheduled run is held by a failed check.")
-        if failed := _failed_checks(location, pipeline, instance):
+        tick = SensorTick(location, pipeline, context)
+        above = reachable(pipeline.selection, lambda key: parents_of(location.plan, key))
+        checked = [s for key, s in location.blocking_checks.checked_steps.items() if key in above]
+        statuses = tick.tables.recorded_status(checked).values()
+        if failed := [check for status in statuses for check in status.failed]:
             names = ", ".join(map(str, failed[:3]))
             return dg.SkipReason(
                 f"{len(held)} scheduled run(s) are held by the failed check {names}."
             )
-        for run in active_runs(instance, job.name).values():
-            health = describe_silence(instance, run)
-            return dg.SkipReason(f"Waiting for run {run.run_id[:8]} to end. {health}")
+        for run in (each for each in tick.active.values() if each.job_name == job.name):
+            health = describe_silence(tick.instance, run)
+            return dg.SkipReason(f"Waiting for run {run.run_id[:8]} to end. {health}".strip())
+        if behind := _changing_ancestor(tick, above.difference(pipeline.selection)):
+            return dg.SkipReason(f"Waiting for {dotted(behind)}, which is not up to date yet.")
         return _catch_up_request(held[0])
 
     return dg.SensorDefinition(
@@ -118,13 +117,18 @@ def _held_runs(instance: dg.DagsterInstance, job_name: str) -> list[dg.DagsterRu
     return sorted(waiting, key=lambda run: run.tags.get(tags.INTERVAL_END, ""))
 
 
-def _failed_checks(
-    location: Location, pipeline: Pipeline, instance: dg.DagsterInstance
-) -> list[FailedCheck]:
-    above = reachable(pipeline.selection, lambda key: parents_of(location.plan, key))
-    checked = [step for key, step in location.blocking_checks.checked_steps.items() if key in above]
-    lookup = TableLookup(location, instance, None, logging.getLogger("dagster.starlake"))
-    return [check for status in lookup.recorded_status(checked).values() for check in status.failed]
+def _changing_ancestor(tick: SensorTick, ancestors: set[Key]) -> Key | None:
+    """Return an ancestor that is being written, or that its own trigger is yet to refresh."""
+    plan = tick.location.plan
+    history = tick.history(ancestors)
+    events = {key: each.event for key, each in history.latest.items()}
+    triggered = {key for each in plan.pipelines if each.trigger == "data" for key in each.steps}
+    behind = (
+        key
+        for key in sorted(ancestors & triggered)
+        if newer_inputs(plan, key, events) and not tick.has_passed_over_inputs(key, history)
+    )
+    return min(tick.running(history), default=None) or next(behind, None)
 
 
 def _catch_up_request(held: dg.DagsterRun) -> dg.RunRequest:

@@ -20,10 +20,11 @@ from starlake_dagster.orchestration.history.events import (
 )
 from starlake_dagster.orchestration.location import Location
 from starlake_dagster.planning.commands import load_args, transform_args
+from starlake_dagster.planning.options.run_options import interval_variables
 from starlake_dagster.planning.outcomes.blocking_checks import blocking_check_names, checks_of
-from starlake_dagster.planning.outcomes.decision import FailedCheck
+from starlake_dagster.planning.outcomes.requests import FailedCheck
 from starlake_dagster.planning.outcomes.step_traits import makes_table, written_table
-from starlake_dagster.planning.triggers.intervals import BEGINNING, Interval, interval_options
+from starlake_dagster.planning.triggers.intervals import BEGINNING, Interval
 
 _WROTE_NOTHING = (AttemptOutcome.NOTHING_TO_DO, AttemptOutcome.HELD, AttemptOutcome.UNCONFIRMED)
 
@@ -89,13 +90,10 @@ class TableLookup:
             self._inspectors[database] = self._location.inspector(step, self._resources)
         return self._inspectors[database]
 
-    def states(self, asked: Sequence[tuple[Step, str | None]]) -> list[TableState | None]:
-        """Return the state of each step's table, with its writes after the one that is named.
-
-        The state is None for a table that cannot be looked at from here.
-        """
+    def states(self, asked: Sequence[Step]) -> list[TableState | None]:
+        """Return the state of each step's table, or None if it cannot be looked at from here."""
         by_database: dict[object, list[int]] = defaultdict(list)
-        for index, (step, _) in enumerate(asked):
+        for index, step in enumerate(asked):
             # A CLI may keep its file elsewhere, as in a container, so its absence proves nothing.
             file = step.database_file
             unseen = file and not step.dag.capabilities.in_process and not file.exists()
@@ -103,9 +101,9 @@ class TableLookup:
                 by_database[_database_of(step)].append(index)
         found: list[TableState | None] = [None] * len(asked)
         for indexes in by_database.values():
-            first = asked[indexes[0]][0]
+            first = asked[indexes[0]]
             if inspector := self.inspector(first):
-                queries = [TableQuery(*written_table(asked[i][0]), asked[i][1]) for i in indexes]
+                queries = [TableQuery(*written_table(asked[i])) for i in indexes]
                 states = inspector.states(self._command(first), queries, self._log, wait=self._wait)
                 for index, state in zip(indexes, states, strict=True):
                     found[index] = state
@@ -114,9 +112,9 @@ class TableLookup:
     def missing(self, keys: Iterable[Key]) -> list[Key]:
         """Return those of the assets whose tables the project makes, and which do not exist."""
         steps = self._location.plan.steps
-        asked = [(steps[key], None) for key in keys if key in steps and makes_table(steps[key])]
+        asked = [steps[key] for key in keys if key in steps and makes_table(steps[key])]
         pairs = zip(asked, self.states(asked), strict=True)
-        return [step.key for (step, _), state in pairs if state and not state.exists]
+        return [step.key for step, state in pairs if state and not state.exists]
 
     def recorded_status(self, steps: Sequence[Step]) -> dict[Key, CheckStatus]:
         """Return what Dagster has recorded of each step's blocking checks."""
@@ -150,30 +148,27 @@ class TableLookup:
             )
         return statuses
 
-    def state_and_failed_checks(
-        self, own: tuple[Step, str | None], steps: Sequence[Step], run_id: str
-    ) -> tuple[TableState | None, tuple[FailedCheck, ...]]:
-        """Return the state of one table, and the blocking checks of `steps` that fail now.
+    def failed_checks(self, steps: Sequence[Step], run_id: str) -> tuple[FailedCheck, ...]:
+        """Return the blocking checks of these steps that fail now.
 
         A recorded pass is trusted while nothing has written the table since. Every other check is
-        evaluated again. Both answers come together because each visit to a database takes time.
+        evaluated again.
         """
         passed = _passed_here.get(run_id, {})
         statuses = {s.key: CheckStatus((), True, passed[s.key]) for s in steps if s.key in passed}
         statuses |= self.recorded_status([step for step in steps if step.key not in passed])
-        table, *states = self.states([own, *((s, statuses[s.key].write_id) for s in steps)])
         failed: list[FailedCheck] = []
-        for step, state in zip(steps, states, strict=True):
+        for step, state in zip(steps, self.states(steps), strict=True):
             status = statuses[step.key]
             if state is None:
                 failed += status.failed
-            elif state.exists or not makes_table(step):
-                is_current = status.is_current and not (state.writes or state.lost_write)
+            elif state.exists or state.write_id or not makes_table(step):
+                is_current = status.is_current and state.write_id in (None, status.write_id)
                 if status.failed or not is_current:
                     failed += self.evaluate_checks(
                         step, known=status.failed if is_current else None
                     )
-        return table, tuple(failed)
+        return tuple(failed)
 
     def evaluate_checks(
         self, step: Step, *, known: tuple[FailedCheck, ...] | None = None
@@ -201,7 +196,7 @@ class TableLookup:
         location, last = self._location, history.latest.get(key)
         times = [last.record.timestamp if last else 0.0]
         step = location.plan.steps.get(key)
-        if step and not step.dag.capabilities.in_process:  # Our engine's writes are all on record.
+        if step and not step.dag.capabilities.in_process:  # The engine's writes are all on record.
             attempts = attempts_since(self._instance, location.specs[key].key, last)
             times += (each.at for each in attempts if each.outcome not in _WROTE_NOTHING)
         return max(times)
@@ -215,6 +210,8 @@ class TableLookup:
         values = {}
         if expectations:
             interval = interval or Interval(BEGINNING, tags.now())
-            values = interval_options(interval) | self._location.job_options.of(step, interval)
+            values = interval_variables(step, interval) | self._location.job_options.of(
+                step, interval
+            )
         args = transform_args(step, None, values)
         return self._location.command(step, args, expectations=expectations)

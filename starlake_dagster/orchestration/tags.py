@@ -1,11 +1,10 @@
 """Names of the run tags and metadata entries that are stored, and read back later."""
 
-import re
 from collections.abc import Mapping
 from datetime import datetime, timezone
-from zoneinfo import ZoneInfo
 
 from starlake_dagster.planning.triggers.intervals import Interval
+from starlake_dagster.planning.triggers.moments import parse_moment
 
 # On runs and on materializations. A triggered run has only the end, its logical date.
 INTERVAL_START = "starlake/interval_start"
@@ -53,16 +52,6 @@ def tagged_interval(values: Mapping[str, str]) -> Interval | None:
     """Return the interval that `interval_tags` wrote among these values, if it did."""
     start, end = values.get(INTERVAL_START), values.get(INTERVAL_END)
     return Interval(parse_moment(start, "UTC"), parse_moment(end, "UTC")) if start and end else None
-
-
-def parse_moment(text: str, zone: str) -> datetime:
-    """Read an ISO date or time, which is in `zone` if it has no offset. Raises ValueError."""
-    # Python 3.10 reads neither `Z` nor `+0000`.
-    text = re.sub(
-        r"(:\d\d(?:\.\d+)?[+-]\d\d)(\d\d)$", r"\1:\2", text.strip().replace("Z", "+00:00")
-    )
-    moment = datetime.fromisoformat(text)
-    return moment.replace(tzinfo=moment.tzinfo or ZoneInfo(zone)).astimezone(timezone.utc)
 
 
 def now() -> datetime:

@@ -13,7 +13,10 @@ from starlake_dagster.model.writing import Attribute
 _LOAD_CODE: Any = {"attributes", "metadata", "presql", "postsql", "filter"}
 _NOT_LOAD_CODE: Any = {
     "attributes": {"__all__": {"comment": True, "tags": True}},
-    "metadata": {"directory", "schedule", "dag_ref", "freshness", "ack"},
+    "metadata": {
+        **dict.fromkeys(("directory", "schedule", "dag_ref", "freshness", "ack"), True),
+        "sink": {"options"},
+    },
 }
 _TASK_CODE: Any = {"sql", "presql", "postsql", "write_strategy", "parse_sql", "sink"}
 _DAYS = re.compile(r"sl_(start|end)_day")
@@ -30,7 +33,9 @@ def code_version(project: Project, step: Step) -> str:
             include=_LOAD_CODE, exclude=_NOT_LOAD_CODE, exclude_defaults=True
         )
     else:
-        code = step.task.model_dump_json(include=_TASK_CODE, exclude_defaults=True)
+        code = step.task.model_dump_json(
+            include=_TASK_CODE, exclude={"sink": {"options"}}, exclude_defaults=True
+        )
         code += step.task.source if step.task.python else step.task.template_code
         code += "" if step.task.sync_strategy == "ADD" else step.task.sync_strategy
     if settings := settings_in_force(project, step):

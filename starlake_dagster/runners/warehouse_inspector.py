@@ -6,9 +6,10 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property, partial
 
-from starlake_dagster.engine import commands, inspection
+from starlake_dagster.engine import inspection
 from starlake_dagster.engine.arguments import parse_arguments
-from starlake_dagster.engine.job import Job, Session
+from starlake_dagster.engine.command_job import CommandJob
+from starlake_dagster.engine.job import Job, Session, reported_errors
 from starlake_dagster.errors import RunError, StarlakeError, refusal, suggest
 from starlake_dagster.model.command import Command, ExpectationResult, Log, RunResult
 from starlake_dagster.model.project import Project
@@ -99,10 +100,10 @@ class WarehouseInspector:
             return None
 
     @contextmanager
-    def _job(self, command: Command, log: Log) -> Iterator[Job]:
+    def _job(self, command: Command, log: Log) -> Iterator[CommandJob]:
         """Read the project as the command sees it. Errors in the block are ours, and masked."""
         variables = {k: v for k, v in command.env.items() if k not in _REMOTE_PLACES}
-        job = Job(
+        job = CommandJob(
             parse_arguments(command.args),
             command.root,
             {**os.environ, **variables},
@@ -114,7 +115,7 @@ class WarehouseInspector:
         )
         for options in self._overrides.values():
             job.secrets = job.secrets.including_connection(options)
-        with commands.reported_errors(job):
+        with reported_errors(job, job.subject):
             try:
                 yield job
             except QueryError as error:
@@ -179,8 +180,8 @@ class WarehouseInspector:
             log.warning(message)
 
 
-def _report(job: Job, command: Command, warehouse: ReadOnlyWarehouse) -> RunResult:
-    target = replace(commands.sole_target(job, command), database_file=None)
+def _report(job: CommandJob, command: Command, warehouse: ReadOnlyWarehouse) -> RunResult:
+    target = replace(job.sole_target(), database_file=None)
     name, calls = (target.schema, target.table), command.expectations
     if warehouse.relation_kind(*name):
         preview_rows = command.options.preview_rows if warehouse.can_preview(*name) else 0

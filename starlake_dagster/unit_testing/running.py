@@ -7,20 +7,20 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime, timezone
 from pathlib import Path
 
 import duckdb
 
+from starlake_dagster.engine.requests import EngineRequest
 from starlake_dagster.errors import Problem, ProjectError, StarlakeError
 from starlake_dagster.metadata.files import read_text
 from starlake_dagster.metadata.settings import SANDBOX_VARIABLE
-from starlake_dagster.model.command import Command, RunResult
-from starlake_dagster.model.options import DagOptions
+from starlake_dagster.model.command import RunResult
 from starlake_dagster.model.plan import Key, LoadStep, Plan, Step, dotted
-from starlake_dagster.planning.commands import load_args, transform_args
 from starlake_dagster.planning.options.databases import database_file
+from starlake_dagster.planning.outcomes.increments import IncrementPlanner
 from starlake_dagster.planning.triggers.intervals import (
     BEGINNING,
     Interval,
@@ -45,7 +45,6 @@ from starlake_dagster.unit_testing.sandboxes import Sandbox, Sandboxes
 _ALL_TIME = Interval(BEGINNING, datetime(2100, 1, 1, tzinfo=timezone.utc))
 _QUERY = re.compile(r"(?is)(\s|\(|--[^\n]*\n|/\*.*?\*/)*(select|with|from)\b")
 _MOST_THREADS = 4
-_PLACES = ("SL_ROOT", "SL_METADATA", "SL_DATASETS", "SL_ENV")
 
 
 @dataclass
@@ -77,6 +76,7 @@ class UnitTestRunner:
 
     def __init__(self, plan: Plan, options: Mapping[str, str]) -> None:
         self._project = plan.project
+        self._planner = IncrementPlanner(plan)
         self._sandboxes = Sandboxes()
         self._options = interval_options(_ALL_TIME) | day_options(_ALL_TIME, "UTC") | dict(options)
         self._input_types = InputTypes(plan, self._options)
@@ -150,22 +150,24 @@ class UnitTestRunner:
             os.utime(stage / name, (long_ago + number / 100,) * 2)
 
     def _run_step(self, step: Step, file: Path, log: UnitTestResult) -> RunResult:
-        env = {k: v for k, v in step.dag.options.sl_env_var.items() if k not in _PLACES}
-        env |= {"SL_ENV": self._project.env or "", SANDBOX_VARIABLE: str(file)}
-        if isinstance(step, LoadStep):
-            arguments = load_args(step, None, self._options)
-        else:
-            arguments = transform_args(step, None, self._options)
-        command = Command(
-            arguments,
-            env,
-            DagOptions(preview_rows=0),
-            step.name,
-            self._project.root,
-            file,
-            tuple(_own_expectations(step)),
+        """Run a step once in the sandbox, and publish its rows whatever its checks say."""
+        own = _own_expectations(step)
+        step = replace(step, expectations=tuple(e for e in step.expectations if e.expect in own))
+        if not isinstance(step, LoadStep):
+            # The table may have starting rows, to which a task with no strategy must still add.
+            strategy = step.task.write_strategy
+            strategy = strategy.model_copy(update={"type": strategy.type})
+            step = replace(step, task=step.task.model_copy(update={"write_strategy": strategy}))
+        request = EngineRequest(
+            variables=lambda _: self._options, publish_anyway=True, may_lack_inputs=True
         )
-        return InProcessRunner().run(command, log)
+        env = {SANDBOX_VARIABLE: str(file)}
+        outcome = InProcessRunner().run_step(
+            step, request, self._planner, log, options=self._options, env=env
+        )
+        if outcome.status in ("blocked", "refused"):
+            raise StarlakeError(outcome.message)
+        return outcome.result
 
     def _judge_expectations(self, step: Step, run: RunResult, result: UnitTestResult) -> None:
         blocking = _own_expectations(step)

@@ -106,13 +106,9 @@ class Warehouse(WarehouseReader):
         Within `writing` on PostgreSQL this is a savepoint. DuckDB cannot nest it.
         """
 
-    @abstractmethod
-    def lock_table(self, schema: str, table: str, log: Log) -> None:
-        """Wait until no other command of our engine, on any machine, is writing the table."""
-
-    @abstractmethod
-    def wait_for_table(self, schema: str, table: str, log: Log) -> None:
-        """Wait as `lock_table` does, but leave the table free for others."""
+    def is_lost(self) -> bool:
+        """Tell whether the connection has broken off, so that a new one may fare better."""
+        return False
 
     @abstractmethod
     def create_missing(self, schema: str, tables: Mapping[str, str]) -> None:

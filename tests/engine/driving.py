@@ -4,14 +4,16 @@ from dataclasses import dataclass
 
 import duckdb
 
+from starlake_dagster.engine.requests import EngineRequest
 from starlake_dagster.engine_cli import main, main_native
 from starlake_dagster.model.command import Command
 from starlake_dagster.model.options import DagOptions
-from starlake_dagster.model.table_state import FULL_REFRESH_VARIABLE, TableQuery
+from starlake_dagster.planning.outcomes.increments import IncrementPlanner
+from starlake_dagster.planning.planner import load_plan
 from starlake_dagster.runners.in_process import InProcessRunner
 
 LOAD = ("load", "--domains", "shop", "--tables", "items")
-FULL_REFRESH = {FULL_REFRESH_VARIABLE: "1"}
+FULL_REFRESH = {"SL_DAGSTER_FULL_REFRESH": "1"}
 
 
 @dataclass
@@ -87,19 +89,23 @@ class Driver:
         self.deliver(content, name)
         return self.fails("load")
 
-    def run(self, *args, log=None, **fields):
-        """Run a command as Dagster does, and return its result."""
-        step = command(self.project, *args, **fields)
-        return InProcessRunner(self.runner_name).run(step, Log() if log is None else log)
+    def step(self, name="shop.items", log=None, **request):
+        """Run one step as Dagster does, and return its outcome."""
+        plan = load_plan(self.project.root, runner=self.runner_name)
+        return InProcessRunner(self.runner_name).run_step(
+            plan.steps[tuple(name.split("."))],
+            EngineRequest(**{"preview_rows": 5} | request),
+            IncrementPlanner(plan),
+            Log() if log is None else log,
+        )
 
     def refresh(self):
         return self.ok("load", env=FULL_REFRESH)
 
-    def state(self, after=None):
-        asked = [TableQuery("shop", "items", after)]
-        return InProcessRunner(self.runner_name).states(command(self.project, *LOAD), asked, Log())[
-            0
-        ]
+    def fates(self):
+        """The name and the fate of each delivery, by their numbers."""
+        rows = self.project.rows("SELECT path, fate FROM audit.dagster_deliveries ORDER BY number")
+        return [(path.rpartition("/")[2], fate) for path, fate in rows]
 
     def execute(self, sql):
         """Change the database behind the engine's back."""

@@ -9,12 +9,12 @@ from pathlib import Path
 
 import duckdb
 import pytest
-
 from starlake_dagster.engine.batches import BatchWriter
+from starlake_dagster.engine.ledger import Ledger
+
 from starlake_dagster.engine.columns.rows import TableRules
 from starlake_dagster.engine.job import MEMORY_SETTING
 from starlake_dagster.engine.journal import Journal
-from starlake_dagster.engine.ledger import Ledger
 from starlake_dagster.model.command import LoadFailed
 from starlake_dagster.model.table_state import DELIVERY_FOLDER_VARIABLE
 from starlake_dagster.storage import Storage

@@ -1,18 +1,25 @@
 """Expectations as Dagster's asset checks."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import dagster as dg
 
 from starlake_dagster.model.command import RunResult
-from starlake_dagster.model.plan import Step
+from starlake_dagster.model.plan import LoadStep, Step
 from starlake_dagster.model.secrets import Secrets
 from starlake_dagster.model.writing import Expectation
 from starlake_dagster.orchestration import tags
 from starlake_dagster.planning.outcomes.blocking_checks import checks_of
+from starlake_dagster.planning.outcomes.step_traits import may_read_interval, replaces_rows
 
 # Only an asset whose metadata has an error has this check, which then shows on the graph.
 METADATA_CHECK = "metadata_is_valid"
+LOAD_CHECK, LATE_ROWS_CHECK = "all_rows_are_loaded", "late_rows_are_taken_in"
+_COMPLETENESS = {
+    LOAD_CHECK: "No failed file waits, and the latest load neither rejected nor ignored a row.",
+    LATE_ROWS_CHECK: "No late row is missing from an interval that the table keeps as history.",
+}
+_FINDINGS_SHOWN = 20
 
 
 def check_specs(step: Step, key: dg.AssetKey) -> dict[str, dg.AssetCheckSpec]:
@@ -21,12 +28,33 @@ def check_specs(step: Step, key: dg.AssetKey) -> dict[str, dg.AssetCheckSpec]:
         description = "The asset cannot run until the errors in its files are corrected."
         spec = dg.AssetCheckSpec(METADATA_CHECK, asset=key, description=description)
         return {f"check_{METADATA_CHECK}": spec}
-    return {
-        f"check_{name}": dg.AssetCheckSpec(
-            name, asset=key, description=f"`{each.expect}`", blocking=each.fail_on_error
-        )
-        for name, each in checks_of(step).items()
-    }
+    specs = [
+        dg.AssetCheckSpec(name, asset=key, description=f"`{e.expect}`", blocking=e.fail_on_error)
+        for name, e in checks_of(step).items()
+    ]
+    if name := completeness_check(step):
+        specs.append(dg.AssetCheckSpec(name, asset=key, description=_COMPLETENESS[name]))
+    return {f"check_{spec.name}": spec for spec in specs}
+
+
+def completeness_check(step: Step) -> str | None:
+    """Return the name of the check that warns when a table lacks rows that it was sent."""
+    if isinstance(step, LoadStep):
+        return LOAD_CHECK
+    is_incremental = may_read_interval(step) and not replaces_rows(step)
+    return LATE_ROWS_CHECK if is_incremental and step.dag.capabilities.in_process else None
+
+
+def completeness_result(
+    step: Step, findings: Sequence[str], secrets: Secrets
+) -> dg.AssetCheckResult:
+    """Return the result of that check, which fails if there are any findings."""
+    return dg.AssetCheckResult(
+        check_name=completeness_check(step),
+        passed=not findings,
+        severity=dg.AssetCheckSeverity.WARN,
+        description=secrets.mask("\n".join(findings[:_FINDINGS_SHOWN])) or None,
+    )
 
 
 def failed_metadata_check(step: Step) -> dg.AssetCheckResult:

@@ -24,18 +24,20 @@ _TRANSFORM_FIELDS = {
     "interval_start": _optional(str, "An ISO date or time. Without an offset, the dag's zone."),
     "interval_end": _optional(str, "The end of the interval, which is the logical date."),
     "full_refresh": _optional(bool, "Make the table anew: over all time, or from its archive."),
-    "ignore_failed_checks": _optional(bool, "Run even though a blocking check upstream fails."),
+    "ignore_failed_checks": _optional(bool, "Run and publish though a blocking check fails."),
 }
 _TRANSFORM_CONFIG = dg.Field(_TRANSFORM_FIELDS)
 _LOAD_CONFIG = dg.Field(
     {
         **_TRANSFORM_FIELDS,
+        "withdraw": _optional([dg.Any], "Deliveries to take out for good, by name or number."),
         "stage": _optional(bool, "False loads only what is already staged."),
         "files_until": _optional(float, "Set by sensors: later files are left where they are."),
         "ack_file": _optional(str, "Set by sensors: the ack to consume."),
         "ack_modified": _optional(float, "Set by sensors: later acks and files are left alone."),
     }
 )
+_ONE_RUN = dg.BackfillPolicy.single_run()
 _INPUT = dg.In(dg.Nothing)
 _OPTIONAL_OUTPUT = dg.Out(dg.Nothing, is_required=False)
 
@@ -68,6 +70,9 @@ def build_asset(location: Location, step: Step) -> dg.AssetsDefinition:
     if step.dag.capabilities.in_process:
         op_tags[tags.ENGINE_DATABASE] = step.engine or "unknown"
 
+    # A step below a blocking check looks whether a refused file still waits.
+    looks_at_files = is_load or step.key in location.blocking_checks.affected
+
     def compute(context: dg.AssetExecutionContext) -> Iterator[Any]:
         from starlake_dagster.orchestration.execution.materialize import materialize
 
@@ -80,9 +85,7 @@ def build_asset(location: Location, step: Step) -> dg.AssetsDefinition:
         ins=dict.fromkeys(inputs, _INPUT),
         out=dict.fromkeys(("result", *checks), _OPTIONAL_OUTPUT),
         config_schema=_LOAD_CONFIG if is_load else _TRANSFORM_CONFIG,
-        required_resource_keys=location.resource_keys(
-            runner, WAREHOUSE, *(STORES if is_load else ())
-        ),
+        required_resource_keys=location.resource_keys(runner, WAREHOUSE, *STORES * looks_at_files),
         tags=op_tags,
         retry_policy=_retry_policy(step.dag.options.retries, step.dag.retry_seconds),
         pool=pool_of(step),
@@ -95,4 +98,5 @@ def build_asset(location: Location, step: Step) -> dg.AssetsDefinition:
         check_specs_by_output_name=checks,
         # So that its checks can be run on their own.
         can_subset=bool(checks),
+        backfill_policy=_ONE_RUN if spec.partitions_def else None,
     )

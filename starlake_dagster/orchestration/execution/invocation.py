@@ -44,8 +44,6 @@ class Invocation:
         self.by_hand = not any(tag in context.run.tags for tag in _LAUNCHERS)
         self.runner = location.runner(step, context.resources)
         self.tables = TableLookup(location, context.instance, context.resources, self)
-        # Variables for the load or transform command, beside those of the dag file.
-        self.env: dict[str, str] = {}
         # The last command, as a user could type it.
         self.command_line = ""
         # What the asset shows of this attempt, however it ends.
@@ -57,13 +55,6 @@ class Invocation:
     @cached_property
     def storage(self) -> "Storage":
         return self.location.storage(self.context.resources)
-
-    @property
-    def partition(self) -> str:
-        """The key of the partition that this step builds, or nothing if it has none."""
-        is_partitioned = self.location.specs[self.step.key].partitions_def is not None
-        has_key = is_partitioned and self.context.has_partition_key
-        return str(self.context.partition_key) if has_key else ""
 
     def info(self, msg: str, /) -> None:
         self.context.log.info(self.secrets.mask(msg))
@@ -87,9 +78,8 @@ class Invocation:
     def command(self, args: tuple[str, ...], expectations: tuple[str, ...] = ()) -> Command:
         """Return the command for these arguments, and remember its line for the UI."""
         self.command_line = " ".join(_quoted(self.secrets.mask(arg)) for arg in ("starlake", *args))
-        env = self.env if args[0] in ("load", "transform") else None
         return self.location.command(
-            self.step, args, expectations=expectations, job_id=self.context.run_id, env=env
+            self.step, args, expectations=expectations, job_id=self.context.run_id
         )
 
     def run(self, args: tuple[str, ...], expectations: tuple[str, ...] = ()) -> RunResult:

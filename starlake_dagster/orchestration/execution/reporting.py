@@ -5,64 +5,106 @@ from typing import Any
 
 import dagster as dg
 
+from starlake_dagster.engine.requests import StepOutcome
 from starlake_dagster.model.command import LoadSummary, RunResult, TableReport
 from starlake_dagster.model.plan import Key, TransformStep
 from starlake_dagster.orchestration import markdown, tags
 from starlake_dagster.orchestration.assets.specs import COLUMN_SCHEMA, ROW_COUNT
 from starlake_dagster.orchestration.execution.invocation import Invocation
-from starlake_dagster.orchestration.execution.step_state import StepState
-from starlake_dagster.orchestration.history.events import AttemptOutcome, Materialized, WriteRecord
+from starlake_dagster.orchestration.history.events import (
+    AttemptOutcome,
+    History,
+    Materialized,
+    WriteRecord,
+)
+from starlake_dagster.planning.outcomes.debt import describe_spans
 from starlake_dagster.planning.triggers.intervals import Interval
 
 _ITEMS_SHOWN = 100
+_DELIVERIES_SHOWN = 10
 _CELL_WIDTH = 60
 _WIDE_CELL = 300
 
 
 def observation(
-    call: Invocation, state: StepState, outcome: AttemptOutcome, detail: str
+    call: Invocation, inputs_seen: int, outcome: AttemptOutcome, detail: str
 ) -> dg.AssetObservation:
     """Return the event that says how a step ended without a materialization."""
     metadata = {
         tags.OUTCOME: outcome.value,
         "detail": call.secrets.mask(detail),
         **_notices(call, beside=detail),
-        tags.INPUTS_SEEN: state.inputs_seen,
+        tags.INPUTS_SEEN: inputs_seen,
         tags.CODE_VERSION: call.location.specs[call.step.key].code_version,
     }
     return dg.AssetObservation(call.asset_key, metadata=metadata)
 
 
 def launch_observation(
-    call: Invocation, state: StepState, subject: str, interval: Interval
+    call: Invocation, inputs_seen: int, subject: str, interval: Interval, partition: str
 ) -> dg.AssetObservation:
     """Return the event that says a command was launched, in case nothing more is heard of it."""
-    event = observation(call, state, AttemptOutcome.STARTED, f"{subject} was launched.")
-    partition = {tags.PARTITION: call.partition} if call.partition else {}
-    return event.with_metadata({**event.metadata, **tags.interval_tags(interval), **partition})
+    event = observation(call, inputs_seen, AttemptOutcome.STARTED, f"{subject} was launched.")
+    key = {tags.PARTITION: partition} if partition else {}
+    return event.with_metadata({**event.metadata, **tags.interval_tags(interval), **key})
 
 
 def materialization_metadata(
     call: Invocation,
-    state: StepState,
-    result: RunResult,
+    history: History,
+    outcome: StepOutcome,
     record: WriteRecord,
     interval: Interval,
     seconds: float,
 ) -> dict[str, Any]:
     """Return all that a materialization shows, and what later runs read back from it."""
     metadata: dict[str, Any] = {"command": call.command_line, "duration_seconds": round(seconds, 3)}
+    result = outcome.result
     if result.load:
-        metadata |= _load_metadata(call, result.load) | rejected_rows_metadata(call, result)
+        metadata |= _load_metadata(call, result.load) | load_details(call, outcome)
+    metadata |= _interval_metadata(call, outcome)
     if result.table:
         metadata |= _table_metadata(call, result.table)
     metadata |= call.shown(dict(result.metadata))
-    metadata |= _lineage_metadata(call, result, state.history.latest) | _notices(call)
+    metadata |= _lineage_metadata(call, result, history.latest) | _notices(call)
     stored = {tags.INPUTS_SEEN: record.inputs_seen, tags.WRITE_RECORD: record.text()}
     return metadata | tags.interval_tags(interval) | stored
 
 
-def rejected_rows_metadata(call: Invocation, result: RunResult) -> dict[str, Any]:
+def load_details(call: Invocation, outcome: StepOutcome) -> dict[str, Any]:
+    """Return a load's latest deliveries with their numbers, and its first rejected rows."""
+    rows = [
+        (
+            str(each.number),
+            call.secrets.mask(each.name),
+            each.fate,
+            f"{each.accepted:,}",
+            f"{each.rejected:,}",
+        )
+        for each in outcome.deliveries[: -_DELIVERIES_SHOWN - 1 : -1]
+    ]
+    header = ("number", "file", "fate", "accepted", "rejected")
+    listed = dg.MetadataValue.md(markdown.table(header, rows, width=_WIDE_CELL))
+    return ({"deliveries": listed} if rows else {}) | _rejected_rows_metadata(call, outcome.result)
+
+
+def _interval_metadata(call: Invocation, outcome: StepOutcome) -> dict[str, Any]:
+    """Return what a transform has built and owes, and what this run has redone and why."""
+    zone = call.step.dag.options.timezone
+    extra = [each.describe(zone) for each in outcome.work if each.again or each.reason]
+    lines = [f"- {markdown.escape(each)}" for each in extra[:_ITEMS_SHOWN]]
+    metadata = {
+        "full_refresh": outcome.from_scratch,
+        "detail": call.secrets.mask(outcome.message),
+        "built": describe_spans(outcome.built, zone),
+        "owed": describe_spans(outcome.owed, zone) or ("nothing" if outcome.built else ""),
+        "also_built": lines and dg.MetadataValue.md("\n".join(lines)),
+        "older_sql": outcome.older_sql,
+    }
+    return {name: value for name, value in metadata.items() if value}
+
+
+def _rejected_rows_metadata(call: Invocation, result: RunResult) -> dict[str, Any]:
     """Return the first rejected rows with their reasons, and the number of all of them."""
     if not (rows := result.rejected_rows[:_ITEMS_SHOWN]):
         return {}

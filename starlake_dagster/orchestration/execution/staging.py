@@ -1,20 +1,23 @@
-"""Brings a table's files to the stage area, which is all that `load` reads."""
+"""Finds the files that a run's load takes, by its pre-load strategy and its run config."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
+from starlake_dagster.engine.staging_moves import move_to_stage
 from starlake_dagster.errors import RunError, first_few
 from starlake_dagster.model.files import FileInfo, StoredFile
 from starlake_dagster.model.plan import LoadStep
 from starlake_dagster.orchestration.execution.invocation import Invocation
 from starlake_dagster.planning.commands import stage_args
 from starlake_dagster.planning.preload.file_matching import (
-    ack_name,
     files_by_table,
     misplaced_delivery,
     unmatched_names,
 )
 from starlake_dagster.planning.preload.folders import folders_of
+
+_FILES_NAMED = 20
 
 
 @dataclass(frozen=True)
@@ -56,17 +59,16 @@ class Staging:
         except RunError:
             return []
 
-    def staged_files(self, *, must_be_whole: bool) -> list[FileInfo] | None:
+    def staged_files(self) -> list[FileInfo] | None:
         """Return the files that `load` is about to take, or None if they cannot be seen.
 
-        The CLI cannot be told to leave a file, so with `must_be_whole` one that is still being
-        written stops the load.
+        The CLI cannot be told to leave a file, so one that is still being written stops the load.
         """
         try:
             files = self.files_in(self.folders.stage)
         except RunError:
             return None
-        if must_be_whole and (growing := set(files) - set(self._whole(self.folders.stage, files))):
+        if growing := set(files) - set(self._whole(self.folders.stage, files)):
             raise RunError(
                 f"{min(growing).name} in {self.folders.stage} is still being written, and the "
                 "Starlake CLI would load a part of it. Load again once it is complete.",
@@ -91,7 +93,7 @@ class Staging:
         return bool(names) and any(f.name in names for f in self._visible_in(self.folders.stage))
 
     def stage(self, delivery: Delivery) -> None:
-        """Call `stage` where it would move just these files. It cannot be pointed elsewhere."""
+        """Call the CLI's `stage` where it would move just these files. It cannot look elsewhere."""
         call, step = self._call, self._step
         cli_looks_there = delivery.folder == self.folders.directory and not delivery.partial
         if cli_looks_there and self._strategy in ("none", "imported"):
@@ -102,32 +104,52 @@ class Staging:
 
     def move(self, delivery: Delivery) -> None:
         """Move delivered files to the stage area, and delete their acks."""
-        storage, target = self._call.storage, self.folders.stage
-        for file in delivery.files:
-            source, staged = f"{delivery.folder}/{file.name}", f"{target}/{file.name}"
-            if storage.is_name_too_long(staged):
-                self._call.warning(f"The name of {source} is too long for {target}. Rename it.")
-                continue
-            storage.move_in_order(source, staged)
-            if ack := ack_name(self._step.table, self._default_ack, file.name):
-                storage.delete(f"{delivery.folder}/{ack}")
-        if delivery.files:
-            self._call.info(
-                f"Moved {len(delivery.files)} file(s) from {delivery.folder} to {target}"
-            )
+        call, step, stage = self._call, self._step, self.folders.stage
+        files = [StoredFile(delivery.folder, *file) for file in delivery.files]
+        move_to_stage(call.storage, call, step.domain, step.table, self._default_ack, files, stage)
+
+    def landed_files(self, *, may_move: bool) -> list[StoredFile]:
+        """Return the files that this run takes from outside the stage area. Use up their ack."""
+        if may_move:
+            self.consume_ack()
+            self.copy_samples()
+        found = [
+            StoredFile(each.folder, *file) for each in self.deliveries() for file in each.files
+        ]
+        return found if may_move else found or self._samples()
+
+    @cached_property
+    def delivery_folder(self) -> str:
+        """The folder from which both the sensor and a run by hand take files."""
+        is_scheduled_as_is = self._strategy == "none" and not self._call.by_hand
+        return self.folders.stage if is_scheduled_as_is else self.folders.watched(self._strategy)[0]
+
+    def why_no_file(self) -> tuple[str, bool]:
+        """Say where a load has looked in vain, and whether that deserves a warning."""
+        places = " or ".join([*self.sources(), self.folders.stage])
+        reason = f"No file matches {self._step.table.pattern} in {places}, so nothing was loaded."
+        misplaced = self.misplaced_files()
+        return f"{reason} {misplaced}".strip(), bool(misplaced)
+
+    def details(self) -> dict[str, str]:
+        """Return the metadata that names the files seen which no table takes."""
+        shown = self._call.secrets.mask(first_few(sorted(self.unmatched), _FILES_NAMED))
+        return {"files_matching_no_pattern": shown} if shown else {}
 
     def copy_samples(self) -> None:
         """Stage the sample files, in a run by hand of a table that has never had a file."""
+        for file in self._samples():
+            self._call.info(f"This table has had no file yet: using the sample {file.name}")
+            self._call.storage.copy(file.path, f"{self.folders.stage}/{file.name}")
+
+    def _samples(self) -> list[StoredFile]:
         folders = self.folders
         if not (folders.samples and self._call.by_hand and self.sources()):
-            return
+            return []
         places = (folders.archive, folders.ingesting, folders.stage, *self.sources())
-        if not any(map(self.files_in, places)):
-            for file in self.files_in(folders.samples):
-                self._call.info(f"This table has had no file yet: using the sample {file.name}")
-                self._call.storage.copy(
-                    f"{folders.samples}/{file.name}", f"{folders.stage}/{file.name}"
-                )
+        if any(map(self.files_in, places)):
+            return []
+        return [StoredFile(folders.samples, *file) for file in self.files_in(folders.samples)]
 
     def consume_ack(self) -> None:
         """Delete the ack that the sensor saw, unless its files are where no load will look.

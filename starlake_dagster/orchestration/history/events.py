@@ -10,13 +10,14 @@ from typing import Any, NamedTuple
 import dagster as dg
 from pydantic import BaseModel, ValidationError
 
-from starlake_dagster.model.plan import Key
+from starlake_dagster.model.plan import Key, Step, TransformStep
 from starlake_dagster.orchestration import tags
 from starlake_dagster.orchestration.assets.specs import COLUMN_SCHEMA, ROW_COUNT
 from starlake_dagster.orchestration.compat import asset_entries
 from starlake_dagster.orchestration.location import Location
 from starlake_dagster.planning.triggers.coverage import merge_intervals
 from starlake_dagster.planning.triggers.intervals import Interval
+from starlake_dagster.planning.triggers.moments import parse_moment
 from starlake_dagster.planning.triggers.refresh import Event
 
 # What Starlake's own DAGs call the logical date, on events that they report.
@@ -27,8 +28,7 @@ _EVENTS_READ = 200
 class WriteRecord(BaseModel, frozen=True, defer_build=True):
     """What a step knew when it wrote. This is a stored format, to which fields are only added.
 
-    It is kept twice: in the materialization, and by our engine in the same transaction as the
-    rows. The second copy survives a run that is killed between the two.
+    It is kept in the materialization. Sensors go by it, and so do the runners that have no journal.
     """
 
     run_id: str = ""
@@ -37,6 +37,8 @@ class WriteRecord(BaseModel, frozen=True, defer_build=True):
     code_version: str | None = None
     # The time that this write and all earlier ones have covered.
     covered: tuple[Interval, ...] = ()
+    # The start of the first interval that the step was given.
+    first_asked: datetime | None = None
     # The date of the update that it ran for, where that is not the end of its interval.
     logical_date: datetime | None = None
     # When the step last built its table from nothing.
@@ -75,7 +77,7 @@ class Materialized:
 
     @property
     def write_id(self) -> str | None:
-        """The id of the table's latest write at the time, where our engine gave it one."""
+        """The id of the table's latest write at the time, where the engine gave it one."""
         return self.write.write_id if self.write else None
 
     @property
@@ -119,7 +121,7 @@ class Materialized:
 
     def _moment(self, name: str) -> datetime | None:
         try:
-            return tags.parse_moment(value, "UTC") if (value := self._value(name)) else None
+            return parse_moment(value, "UTC") if (value := self._value(name)) else None
         except (ValueError, AttributeError):
             return None  # Reported by something else, in a form of its own.
 
@@ -147,10 +149,17 @@ def read_history(instance: dg.DagsterInstance, location: Location, keys: Iterabl
     )
 
 
-def covered_by_history(instance: dg.DagsterInstance, key: dg.AssetKey) -> tuple[Interval, ...]:
-    """Return the time that an asset's recent materializations cover, from their intervals."""
+def previous_write(
+    instance: dg.DagsterInstance, step: Step, key: dg.AssetKey, last: Materialized | None
+) -> WriteRecord:
+    """Return the record in a step's last materialization, or else what its events tell."""
+    if last is None or last.write:
+        return last.write if last and last.write else WriteRecord()
     records = instance.fetch_materializations(key, _EVENTS_READ).records
-    return merge_intervals(filter(None, (Materialized(each).interval for each in records)))
+    intervals = (Materialized(each).interval for each in records)
+    covered = merge_intervals(filter(None, intervals)) if isinstance(step, TransformStep) else ()
+    seen = last.event.id if last.event.inputs_seen is None else last.event.inputs_seen
+    return WriteRecord(inputs_seen=seen, code_version=last.code_version, covered=covered)
 
 
 class AttemptOutcome(Enum):
@@ -227,5 +236,7 @@ def unanswered_launches(instance: dg.DagsterInstance, key: dg.AssetKey) -> list[
         if each.outcome in (AttemptOutcome.STARTED, AttemptOutcome.ERROR):
             latest.setdefault(each.run_id, each)
     for record in instance.fetch_materializations(key, _EVENTS_READ).records:
-        latest.pop(Materialized(record).run_id, None)
+        launch = latest.get(run_id := Materialized(record).run_id)
+        if launch and launch.id < record.storage_id:
+            del latest[run_id]
     return [each for each in latest.values() if each.outcome is AttemptOutcome.STARTED]

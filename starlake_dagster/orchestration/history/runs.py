@@ -6,19 +6,29 @@ import time
 import uuid
 from collections.abc import Iterable
 from contextlib import suppress
+from datetime import datetime
 from functools import cache
 from pathlib import Path
 
 import dagster as dg
 
 from starlake_dagster.orchestration import tags
-from starlake_dagster.orchestration.compat import fail_run, last_event_time, run_process, tag_run
+from starlake_dagster.orchestration.compat import (
+    fail_run,
+    last_event_time,
+    planned_assets,
+    run_process,
+    tag_run,
+)
 
 _Status = dg.DagsterRunStatus
 _EXECUTING = [_Status.STARTED, _Status.CANCELING]
 _ACTIVE = [_Status.QUEUED, _Status.NOT_STARTED, _Status.STARTING, *_EXECUTING]
 # A process's start time is only known to about a second, and moves when the clock is set.
 _START_TIME_SLACK_SECONDS = 30
+_TICKS_READ = 400
+# A run that has logged nothing for this long may have lost its process.
+_SILENCE_SECONDS = 300
 
 
 @cache
@@ -63,6 +73,27 @@ def runs_by_id(instance: dg.DagsterInstance, run_ids: Iterable[str]) -> dict[str
     return {record.dagster_run.run_id: record.dagster_run for record in records}
 
 
+def is_going(instance: dg.DagsterInstance, run_id: str | None) -> bool:
+    """Return whether a run exists in this instance, and has not ended."""
+    run = instance.get_run_by_id(run_id) if run_id else None
+    return bool(run and not run.is_finished and not end_if_dead(instance, run))
+
+
+def first_failed_tick(
+    instance: dg.DagsterInstance, job_names: Iterable[str], key: dg.AssetKey
+) -> datetime | None:
+    """Return where the latest scheduled runs that set out in vain for an asset begin."""
+    starts = []
+    for name in job_names:
+        wanted = dg.RunsFilter(job_name=name, tags={tags.LAUNCHED_BY: "schedule"})
+        for record in instance.get_run_records(wanted, _TICKS_READ):
+            run, interval = record.dagster_run, tags.tagged_interval(record.dagster_run.tags)
+            if run.is_success or not interval or key not in planned_assets(instance, run.run_id):
+                break
+            starts.append(interval.start)
+    return min(starts, default=None)
+
+
 def end_if_dead(instance: dg.DagsterInstance, run: dg.DagsterRun) -> bool:
     """Mark a run as failed if its process ran on this machine and is gone. Return whether so."""
     if run.status not in _EXECUTING or run.tags.get(tags.HOST) != _this_host():
@@ -94,7 +125,9 @@ def describe_silence(instance: dg.DagsterInstance, run: dg.DagsterRun) -> str:
     if run.status is _Status.QUEUED:
         return "It is queued."
     seconds = max(int(time.time() - (last_event_time(instance, run.run_id) or time.time())), 0)
-    span = f"{seconds} seconds" if seconds < 120 else f"{seconds // 60:,} minutes"
+    if seconds < _SILENCE_SECONDS:
+        return ""
+    span = f"{seconds // 60:,} minutes"
     return (
         f"It has been silent for {span}. If its process is gone, it needs forced termination: "
         "open the run, press Terminate and choose to force it."

@@ -5,7 +5,7 @@ from datetime import datetime
 
 import dagster as dg
 
-from starlake_dagster.model.plan import Pipeline, dotted
+from starlake_dagster.model.plan import Key, Pipeline, dotted
 from starlake_dagster.model.table_state import DatabaseBusy
 from starlake_dagster.orchestration import tags
 from starlake_dagster.orchestration.compat import AssetJob
@@ -14,6 +14,7 @@ from starlake_dagster.orchestration.jobs import (
     partition_keys,
     partitions_of,
     requests_for,
+    requests_for_ranges,
     sensor_status,
 )
 from starlake_dagster.orchestration.location import WAREHOUSE, Location
@@ -109,6 +110,10 @@ def _requests(tick: SensorTick, refresh: Refresh) -> list[dg.RunRequest]:
         run_key += f" catch-up {fingerprint_of((situation, tick.context.cursor))}"
     run_tags = {tags.LAUNCHED_BY: "data", tags.INTERVAL_END: refresh.logical_date.isoformat()}
     selection = [location.specs[key].key for key in refresh.steps]
+    for each in partitions_of(location, refresh.steps):
+        if isinstance(each, dg.TimeWindowPartitionsDefinition):
+            keys = list(filter(None, partitions))
+            return requests_for_ranges(each, keys, run_key, run_tags, asset_selection=selection)
     return requests_for(list(partitions), run_key, run_tags, asset_selection=selection)
 
 
@@ -118,9 +123,18 @@ def _dates_of_new_events(tick: SensorTick, refresh: Refresh) -> Iterator[datetim
         wanted = dg.AssetRecordsFilter(tick.location.specs[key].key, after_storage_id=since or None)
         cursor, more = None, True
         while more:
-            # On the first run, history is for a backfill to cover.
-            limit = _EVENTS_A_QUERY if since else 1
-            page = tick.instance.fetch_materializations(wanted, limit, cursor)
-            events = (Materialized(record).event for record in page.records)
-            yield from (event.logical_date or event.at for event in events)
+            page = tick.instance.fetch_materializations(wanted, _EVENTS_A_QUERY, cursor)
+            runs = [Materialized(record).run_id for record in page.records]
+            # The first time, only the latest run counts. Older history is for a backfill to cover.
+            count = len(runs) if since else runs.count(runs[0]) if runs and runs[0] else 1
+            yield from (_date_of(tick, key, record) for record in page.records[:count])
             cursor, more = page.cursor, bool(since) and page.has_more
+
+
+def _date_of(tick: SensorTick, key: Key, record: dg.EventLogRecord) -> datetime:
+    """Return an event's logical date. Each partition of a backfill has its own."""
+    partitions = tick.location.specs[key].partitions_def
+    if record.partition_key and isinstance(partitions, dg.TimeWindowPartitionsDefinition):
+        return partitions.time_window_for_partition_key(record.partition_key).end
+    event = Materialized(record).event
+    return event.logical_date or event.at

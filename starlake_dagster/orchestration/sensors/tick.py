@@ -26,11 +26,10 @@ from starlake_dagster.orchestration.sensors.cursors import Cursor
 from starlake_dagster.orchestration.table_lookup import TableLookup
 from starlake_dagster.planning.outcomes.decision import (
     Blocked,
-    StepRequest,
-    TableFacts,
     decide,
     unconfirmed_append_advice,
 )
+from starlake_dagster.planning.outcomes.requests import StepRequest, TableFacts
 from starlake_dagster.planning.triggers.refresh import Unfinished
 
 _PROBLEMS_SHOWN = 3
@@ -129,7 +128,7 @@ class SensorTick:
         """Return why a step must not be launched, going by the recorded results of checks."""
         statuses = self.tables.recorded_status(self.location.blocking_checks.upstream_of(step))
         failed = tuple(check for status in statuses.values() for check in status.failed)
-        decision = decide(step, TableFacts(failed_checks=failed), StepRequest())
+        decision = decide(step, TableFacts(), StepRequest(failed_checks=failed))
         return decision.reason if isinstance(decision, Blocked) else None
 
     def show_problems(self, cursor: Cursor) -> list[str]:

@@ -10,7 +10,7 @@ from starlake_dagster.planning.options.forwarding import forwarded
 from starlake_dagster.planning.preload.folders import relocate
 
 # The embedded runner works on the project that was read, wherever the dag file says it is.
-_PLACES = ("SL_ROOT", "SL_METADATA", "SL_DATASETS", "SL_ENV")
+PLACES = ("SL_ROOT", "SL_METADATA", "SL_DATASETS", "SL_ENV")
 
 
 def is_forwarded(name: str, options: DagOptions) -> bool:
@@ -22,9 +22,9 @@ def command_env(project: Project, dag: Dag) -> dict[str, str]:
     """Return `sl_env_var`, with the project's environment and, on this machine, its folder."""
     env = dict(dag.options.sl_env_var)
     if dag.capabilities.in_process:
-        env = {name: value for name, value in env.items() if name not in _PLACES}
+        env = {name: value for name, value in env.items() if name not in PLACES}
     else:
-        places = (name for name in env if name in _PLACES or name.startswith("SL_AREA_"))
+        places = (name for name in env if name in PLACES or name.startswith("SL_AREA_"))
         env |= {name: starlake_uri(env[name]) for name in places}
     if project.env:
         env.setdefault("SL_ENV", project.env)

@@ -9,7 +9,12 @@ from starlake_dagster.errors import RunError, StarlakeError, suggest
 from starlake_dagster.model.names import RUN_VARIABLE
 from starlake_dagster.model.plan import Plan, TransformStep
 from starlake_dagster.planning.options.option_strings import parse_option_string
-from starlake_dagster.planning.triggers.intervals import Interval, stamp
+from starlake_dagster.planning.triggers.intervals import (
+    Interval,
+    day_options,
+    interval_options,
+    stamp,
+)
 
 
 def option_values(options: Any, interval: Interval) -> dict[str, str]:
@@ -23,6 +28,11 @@ def option_values(options: Any, interval: Interval) -> dict[str, str]:
         raise RunError("Options must be text such as k=v,k2=v2, or a mapping.", retryable=False)
     values = {name: each(interval) if callable(each) else each for name, each in options.items()}
     return {str(name): _text(value) for name, value in values.items()}
+
+
+def interval_variables(step: TransformStep, interval: Interval) -> dict[str, str]:
+    """Return the variables that hold a run's interval: as moments, and as local days."""
+    return interval_options(interval) | day_options(interval, step.dag.options.timezone)
 
 
 def unset_variables(step: TransformStep, values: Mapping[str, str]) -> Iterator[str]:

@@ -1,126 +1,49 @@
 """Decides whether a step runs, is skipped or is blocked, from the state of the tables.
 
-A button, a schedule, a sensor and an automation condition all get their answer here.
+A button, a schedule, a sensor, an automation condition and a command all get their answer here.
 """
 
-from dataclasses import dataclass, replace
-from datetime import datetime
-from enum import Enum, auto
 from typing import NamedTuple
 
 from starlake_dagster.errors import first_few
-from starlake_dagster.model.plan import Key, LoadStep, Step, dotted
-from starlake_dagster.planning.outcomes.step_traits import appends, is_view, replaces_rows
-from starlake_dagster.planning.triggers.coverage import late_data_message, uncovered_parts
-from starlake_dagster.planning.triggers.intervals import BEGINNING, Interval, stamp
+from starlake_dagster.model.plan import LoadStep, Step, TransformStep, dotted
+from starlake_dagster.planning.outcomes import step_traits as traits
+from starlake_dagster.planning.outcomes.debt import (
+    Work,
+    describe_span,
+    describe_spans,
+    owed_work,
+    work_of_rebuild,
+)
+from starlake_dagster.planning.outcomes.increments import Redo
+from starlake_dagster.planning.outcomes.requests import (
+    FailedCheck,
+    IntervalSource,
+    StepRequest,
+    TableCondition,
+    TableFacts,
+)
+from starlake_dagster.planning.triggers.intervals import BEGINNING, Interval
 
-_HOW_TO_REFRESH = "with the run config full_refresh: true, or the run tag starlake/full_refresh"
-_NO_TIME = Interval(BEGINNING, BEGINNING)
-
-
-class FailedCheck(NamedTuple):
-    """A blocking check that fails on a table as it is now."""
-
-    asset: Key
-    name: str
-
-    def __str__(self) -> str:
-        return f"{self.name} of {dotted(self.asset)}"
-
-
-class TableCondition(Enum):
-    """How a step's own table compares with what was recorded of it."""
-
-    # It is as recorded, it has never been built, or it cannot be looked at from here.
-    AS_RECORDED = auto()
-    # It was built, and is gone.
-    MISSING = auto()
-    # It exists without the last recorded write: the database was replaced or restored.
-    ROLLED_BACK = auto()
-    # Another step that writes it has made it anew, without this step's rows.
-    REMADE_BY_OTHER_WRITER = auto()
-
-
-@dataclass(frozen=True)
-class TableFacts:
-    """What is known of a step's own table, and of the tables upstream of it."""
-
-    failed_checks: tuple[FailedCheck, ...] = ()
-    # Tables that the step reads and the project makes, but which do not exist.
-    missing_inputs: tuple[Key, ...] = ()
-    condition: TableCondition = TableCondition.AS_RECORDED
-    # Whether an input or the step's own code has changed since it last wrote.
-    outdated: bool = True
-    # The step committed a write that Dagster never recorded, as when its run was killed.
-    unrecorded_write: bool = False
-    # The time that its writes have covered, as separate spans, oldest first.
-    covered: tuple[Interval, ...] = ()
-    # Inputs that were made anew after the step last wrote.
-    rebuilt_inputs: tuple[Key, ...] = ()
-    # The intervals of appends by the Starlake CLI that were launched and never heard of again.
-    unconfirmed_appends: tuple[Interval, ...] = ()
-    # Other steps that write the same table: those that run before this one, and in no set order.
-    earlier_writers: tuple[Key, ...] = ()
-    unordered_writers: tuple[Key, ...] = ()
-
-
-class IntervalSource(Enum):
-    """Where a run's interval comes from."""
-
-    # Nobody named one: it is the cron's last interval, or all time up to now.
-    DEFAULT = auto()
-    # A person named it, in run config, in tags or by choosing a partition.
-    CHOSEN = auto()
-    # It is a schedule's tick, or a partition or interval that is launched again.
-    SCHEDULED = auto()
-    # It is a schedule's tick that a failed check held back.
-    CATCH_UP = auto()
-    # It runs from the end of the covered time to the date of an update of the inputs.
-    TRIGGERED = auto()
-
-
-@dataclass(frozen=True)
-class StepRequest:
-    """What a run asks of one step. The defaults ask only whether anything blocks it."""
-
-    interval: Interval = _NO_TIME
-    source: IntervalSource = IntervalSource.CHOSEN
-    # The interval of a rebuild.
-    all_time: Interval = _NO_TIME
-    # The date of the update that triggered the run, which may lie before `interval`.
-    update_date: datetime | None = None
-    # Whether the step's SQL or options depend on the interval.
-    uses_interval: bool = False
-    full_refresh: bool = False
-    ignore_failed_checks: bool = False
-    # The step came along with its parents, none of which had anything new.
-    only_if_outdated: bool = False
-    is_reexecution: bool = False
-    # A person launched a new run of this step and no other.
-    is_alone_by_hand: bool = False
-    # Inputs that have had no data yet are a reason to wait quietly, and not to fail.
-    may_wait_for_inputs: bool = False
+HOW_TO_REFRESH = "with the run config full_refresh: true"
+_UNCHANGED = "Skipped: its inputs and its SQL have not changed. Materialize this alone to run it."
 
 
 class Run(NamedTuple):
-    """Run the step for this interval."""
+    """Run the step, once for each piece of work and in that order."""
 
-    interval: Interval
-    # The runner must discard the table that is there.
+    work: tuple[Work, ...]
+    # The table that is there must be discarded.
     remake: bool = False
-    # Nothing remains of the step's earlier writes, so this interval is all that it covers.
+    # Nothing remains of the step's earlier writes, so this work is all that it has built.
     from_scratch: bool = False
+    # Why it is rebuilt unasked, and what a person should know of this run.
+    reason: str = ""
     warning: str = ""
 
 
-class Record(NamedTuple):
-    """Write nothing, but record a materialization for rows that are already in the table."""
-
-    reason: str
-
-
 class Skip(NamedTuple):
-    """Write nothing and record no materialization. The step's checks are still evaluated."""
+    """Write nothing. The step's checks are still evaluated."""
 
     reason: str
     is_warning: bool = False
@@ -135,75 +58,42 @@ class Blocked(NamedTuple):
     by_unconfirmed_append: bool = False
 
 
-Decision = Run | Record | Skip | Blocked
+Decision = Run | Skip | Blocked
 
 
 def decide(step: Step, facts: TableFacts, request: StepRequest) -> Decision:
-    """Return what to do with a step, and why."""
+    """Return what to do with a step, and why.
+
+    Example:
+        decide(step, TableFacts(), StepRequest(failed_checks=(check,)))  # Blocked(...)
+    """
     if step.problems:
         return Blocked("\n".join(map(str, step.problems)))
-    if facts.failed_checks and not request.ignore_failed_checks:
-        return Blocked(_held_message(step, facts.failed_checks), facts.failed_checks)
+    if request.failed_checks and not request.ignore_failed_checks:
+        return Blocked(_held_message(step, request.failed_checks), request.failed_checks)
     if facts.missing_inputs:
         names = ", ".join(map(dotted, facts.missing_inputs))
         reason = f"{step.name} is waiting for tables that do not exist yet: {names}."
-        if request.may_wait_for_inputs and facts.condition is TableCondition.AS_RECORDED:
+        may_wait = set(facts.missing_inputs) <= set(request.awaited_inputs)
+        if may_wait and facts.condition is TableCondition.AS_RECORDED:
             return Skip(f"{reason} It runs once they have had data.", is_warning=True)
         return Blocked(
             f"{reason} Deliver their files, or materialize them first. A load whose "
             "table was dropped needs full_refresh: true."
         )
-    if request.full_refresh or facts.condition is not TableCondition.AS_RECORDED:
-        return _rebuild(step, facts, request)
     if isinstance(step, LoadStep):
-        return Run(request.interval)  # Only the load itself can tell whether a file waits.
-    decision = _update(step, facts, request)
-    if isinstance(decision, Skip) and facts.unrecorded_write:
-        return Record("The table holds a write that no run recorded, so it is recorded now.")
-    if isinstance(decision, Run):
+        return _decide_load(step, facts, request)
+    decision = _decide_transform(step, facts, request)
+    if isinstance(decision, Run) and not decision.from_scratch:
         return _unless_unconfirmed(step, facts, request, decision)
     return decision
-
-
-def _unless_unconfirmed(
-    step: Step, facts: TableFacts, request: StepRequest, run: Run
-) -> Run | Blocked:
-    """Leave it to a person to append a time that a cut-off command may have appended already."""
-    start, end = run.interval
-    overlapping = (
-        each
-        for each in facts.unconfirmed_appends
-        if each == run.interval or (each.start < end and start < each.end)
-    )
-    if (earlier := next(overlapping, None)) is None:
-        return run
-    doubt = (
-        f"Another run began to append {stamp(earlier.start)} to {stamp(earlier.end)} to "
-        f"{step.name}, and whether its rows were written is not known."
-    )
-    if request.is_alone_by_hand:
-        return run._replace(warning=f"{doubt} If they were, they are now there twice.")
-    return Blocked(f"{doubt} {unconfirmed_append_advice(step)}", by_unconfirmed_append=True)
 
 
 def unconfirmed_append_advice(step: Step) -> str:
     """Say what to do about an append that was launched and never heard of again."""
     return (
         "Once its command has ended, look at the table. If the rows are not there, materialize "
-        f"{step.name} alone. If they are, rebuild it {_HOW_TO_REFRESH}."
-    )
-
-
-def rebuilt_inputs_warning(step: Step, facts: TableFacts, decision: Decision) -> str | None:
-    """Say that a transform still holds rows that it made from a table which was since made anew."""
-    starts_again = isinstance(decision, Run) and decision.from_scratch
-    keeps_rows = not isinstance(step, LoadStep) and not replaces_rows(step)
-    if not (facts.rebuilt_inputs and keeps_rows) or starts_again:
-        return None
-    names = first_few([dotted(key) for key in facts.rebuilt_inputs])
-    return (
-        f"{step.name} keeps rows that it made before the rebuild of {names}. If that changed or "
-        f"removed older rows, rebuild {step.name} too, {_HOW_TO_REFRESH}."
+        f"{step.name} alone. If they are, rebuild it {HOW_TO_REFRESH}."
     )
 
 
@@ -215,42 +105,80 @@ def _held_message(step: Step, checks: tuple[FailedCheck, ...]) -> str:
     )
 
 
-def _rebuild(step: Step, facts: TableFacts, request: StepRequest) -> Decision:
-    """Decide for a full refresh, or for a table that is no longer what was recorded."""
-    is_load, condition = isinstance(step, LoadStep), facts.condition
-    if condition is TableCondition.ROLLED_BACK and not request.full_refresh:
-        if not is_load and replaces_rows(step):
-            return Run(request.interval)
+def _decide_load(step: LoadStep, facts: TableFacts, request: StepRequest) -> Decision:
+    """Only the load itself can tell whether a file waits, so it is never skipped here."""
+    run, condition = Run((Work(request.interval),)), facts.condition
+    if condition is TableCondition.REMADE_BY_OTHER_WRITER:
+        return run._replace(from_scratch=True)
+    if request.full_refresh and not facts.earlier_writers:
+        return _refusal_to_remake(step, facts) or run._replace(remake=True, from_scratch=True)
+    if condition is TableCondition.AS_RECORDED:
+        return run
+    cause = "was loaded before, and no longer exists"
+    if condition is TableCondition.ROLLED_BACK:
+        cause = "differs from what its archive lists, so the database was replaced or restored"
+    return Blocked(
+        f"The table of {step.name} {cause}. Load it again from its archived files {HOW_TO_REFRESH}."
+    )
+
+
+def _decide_transform(step: TransformStep, facts: TableFacts, request: StepRequest) -> Decision:
+    history, keeps_rows = facts.increments.history, not traits.replaces_rows(step)
+    is_spared = history and facts.was_written and not request.names_the_asset
+    if facts.condition is TableCondition.REMADE_BY_OTHER_WRITER:
+        return Run(_work_from_nothing(step, facts, request, all_time=True), from_scratch=True)
+    if request.full_refresh and not is_spared and not facts.earlier_writers:
+        return _remake(step, facts, request, all_time=request.rebuilds_all_time)
+    if facts.condition is TableCondition.MISSING:
+        work = _work_from_nothing(step, facts, request, all_time=not facts.built)
+        warning = f"The table of {step.name} no longer exists, so it is built anew."
+        return Run(work, from_scratch=True, warning=warning)
+    rebuilt = first_few([dotted(key) for key in facts.rebuilt_inputs])
+    if rebuilt and keeps_rows and facts.was_written and not history:
+        remake = _remake(step, facts, request, all_time=False)
+        if isinstance(remake, Run) and not facts.earlier_writers:
+            return remake._replace(reason=f"{rebuilt} was rebuilt, so {step.name} is too.")
+    decision = _update(step, facts, request)
+    if not (keeps_rows and facts.was_written and (rebuilt or (request.full_refresh and history))):
+        return decision
+    why = f"it may hold history, since {history}" if history else "it cannot be rebuilt by itself"
+    first = dotted(facts.earlier_writers[0]) if facts.earlier_writers else step.name
+    spared = (
+        f"{step.name} keeps its rows{f' from before the rebuild of {rebuilt}' * bool(rebuilt)}: "
+        f"{why}. To discard them, materialize {first} {HOW_TO_REFRESH}."
+    )
+    if isinstance(decision, Skip):
+        return Skip(f"{decision.reason} {spared}", is_warning=True)
+    return decision._replace(warning=spared) if isinstance(decision, Run) else decision
+
+
+def _remake(
+    step: TransformStep, facts: TableFacts, request: StepRequest, *, all_time: bool
+) -> Run | Blocked:
+    if refusal := _refusal_to_remake(step, facts):
+        return refusal
+    work = _work_from_nothing(step, facts, request, all_time=all_time)
+    if step.dag.capabilities.in_process or traits.is_view(step):
+        return Run(work, remake=step.dag.capabilities.in_process, from_scratch=True)
+    calendar, is_incremental = request.calendar, facts.increments.reads_interval
+    if is_incremental and calendar.cron and not (calendar.start or traits.replaces_rows(step)):
         return Blocked(
-            f"The table of {step.name} lacks its last recorded write, so the database was replaced "
-            f"or restored. Rebuild it {_HOW_TO_REFRESH}. To accept it as it is, wipe the asset's "
-            "materializations."
+            f"{step.name} is rebuilt one interval at a time, and the {step.dag.runner} runner "
+            f"cannot see when its data begins. Set the option start_date in {step.dag.file}."
         )
+    warning = "The Starlake CLI empties the table but keeps its columns. To change them, drop it."
+    return Run(work, remake=True, from_scratch=True, warning=warning)
+
+
+def _refusal_to_remake(step: Step, facts: TableFacts) -> Blocked | None:
     if facts.unordered_writers:
         return Blocked(
             f"{step.name} cannot be rebuilt by full_refresh, because "
             f"{dotted(facts.unordered_writers[0])} writes the same table in no set order. Add the "
             f"comment `-- depends_on: {dotted(step.key[:2])}` to every writer but the first."
         )
-    if facts.earlier_writers:
-        if condition is TableCondition.AS_RECORDED:
-            return decide(step, facts, replace(request, full_refresh=False))
-        return Run(request.all_time, from_scratch=True)
-    if is_load and not request.full_refresh:
-        return Blocked(
-            f"The table of {step.name} was loaded before, and no longer exists. Load it again from "
-            f"its archived files {_HOW_TO_REFRESH}."
-        )
-    if not request.full_refresh:
-        warning = f"The table of {step.name} no longer exists, so it is built anew."
-        return Run(request.all_time, from_scratch=True, warning=warning)
-    if not step.dag.capabilities.in_process:
-        return _rebuild_with_cli(step, request)
-    return Run(request.interval if is_load else request.all_time, remake=True, from_scratch=True)
-
-
-def _rebuild_with_cli(step: Step, request: StepRequest) -> Decision:
-    """The Starlake CLI can empty a transform's table first, and can do no more than that."""
+    if step.dag.capabilities.in_process:
+        return None
     if isinstance(step, LoadStep):
         return Blocked(
             f"full_refresh cannot rebuild the load {step.name} on the {step.dag.runner} runner, "
@@ -263,68 +191,133 @@ def _rebuild_with_cli(step: Step, request: StepRequest) -> Decision:
             f"full_refresh cannot rebuild {step.name} on the {step.dag.runner} runner, because its "
             "SQL runs as written (parseSQL: false). Drop its table, and materialize it."
         )
-    warning = "The Starlake CLI empties the table but keeps its columns. To change them, drop it."
-    if is_view(step):
-        return Run(request.all_time, from_scratch=True)
-    return Run(request.all_time, remake=True, from_scratch=True, warning=warning)
+    return None
 
 
-def _update(step: Step, facts: TableFacts, request: StepRequest) -> Run | Skip:
+def _work_from_nothing(
+    step: TransformStep, facts: TableFacts, request: StepRequest, *, all_time: bool
+) -> tuple[Work, ...]:
+    increments = facts.increments
+    if request.partitions and increments.reads_interval:
+        keys = dict.fromkeys((*facts.built_partitions, *request.partitions))
+        return tuple(Work(request.interval, partition=key) for key in keys)
+    if increments.reads_interval and not (traits.replaces_rows(step) or increments.is_snapshot):
+        return tuple(work_of_rebuild(facts, request, all_time=all_time))
+    return (Work(_latest_interval(facts, request)),)
+
+
+def _update(step: TransformStep, facts: TableFacts, request: StepRequest) -> Decision:
     """Decide for a transform whose table is as it was left."""
-    interval, source = request.interval, request.source
+    increments, source = facts.increments, request.source
+    is_incremental = increments.reads_interval and not traits.replaces_rows(step)
     repeated = source is IntervalSource.TRIGGERED or (
-        source is IntervalSource.DEFAULT and (request.is_reexecution or facts.unrecorded_write)
+        source is IntervalSource.DEFAULT and request.is_reexecution
     )
-    if not facts.outdated and (request.only_if_outdated or (repeated and appends(step))):
-        return Skip(
-            "Skipped: its inputs and its SQL have not changed. Materialize this alone to run it."
-        )
-    if not facts.covered:
-        return Run(interval)
-    if source is IntervalSource.TRIGGERED:
-        if request.uses_interval and interval.start == interval.end:
-            late = late_data_message(request.update_date or interval.end, interval.end)
-            return Skip(f"{late} {_how_to_redo(step)}", is_warning=True)
-        return Run(interval)
-    parts = uncovered_parts(interval, facts.covered)
-    if source is IntervalSource.CATCH_UP:
-        holds_only_latest = replaces_rows(step) or not request.uses_interval
-        is_overtaken = holds_only_latest and interval.end < facts.covered[-1].end
-        if is_overtaken or not (parts or facts.outdated):
+    is_idle = not facts.outdated and (
+        request.only_if_outdated or (repeated and traits.appends(step))
+    )
+    if is_idle and not (facts.changes and not increments.history):
+        if not (is_incremental and request.calendar.cron):
+            return Skip(_UNCHANGED)
+    if is_incremental:
+        return _pay(step, facts, request)
+    is_done = facts.built and request.interval.end <= facts.built[-1].end
+    if is_done and source is IntervalSource.CATCH_UP:
+        if request.interval.end < facts.built[-1].end or not facts.outdated:
             return Skip("Skipped: a later run has already done this interval's work.")
-    if not appends(step) or parts == [interval]:
-        return Run(interval)
-    return _append_once(step, facts, request, parts)
+    if is_done and source is IntervalSource.SCHEDULED and traits.appends(step):
+        return Skip("Skipped: this tick has run, and running it again would double its rows.")
+    if facts.was_written and traits.appends(step) and not traits.reads_clock(step):
+        if "type" not in step.task.write_strategy.model_fields_set:
+            return Blocked(
+                f"{step.task.file} declares no write strategy, so a second run of {step.name} "
+                "would add all its rows again. Set writeStrategy.type to OVERWRITE to replace "
+                "them, or to APPEND to add them."
+            )
+    return Run((Work(_latest_interval(facts, request)),))
 
 
-def _append_once(
-    step: Step, facts: TableFacts, request: StepRequest, uncovered: list[Interval]
-) -> Run | Skip:
-    """Decide for a transform that appends, when its table already covers some of the interval."""
-    interval, source = request.interval, request.source
-    span = f"{stamp(interval.start)} to {stamp(interval.end)}"
-    if source is IntervalSource.CHOSEN and (uncovered or not facts.unrecorded_write):
-        warning = f"The table already covers some of {span}, and those rows are appended again."
-        return Run(interval, warning=f"{warning} {_how_to_redo(step)}" * request.uses_interval)
-    if source is IntervalSource.DEFAULT and not request.uses_interval:
-        return Run(interval)
-    if source is IntervalSource.DEFAULT and not step.cron:
-        uncovered = [part for part in uncovered if part.start >= facts.covered[-1].end]
-    if not uncovered:
-        reason = f"Skipped: {span} is already covered, and running it again would double its rows."
-        return Skip(f"{reason} {_how_to_redo(step)}", is_warning=True)
-    part = uncovered[-1]
-    warning = (
-        f"Some of {span} is already covered, so only {stamp(part.start)} to {stamp(part.end)} is "
-        f"appended. Late data in the rest is left out. {_how_to_redo(step)}"
+def _latest_interval(facts: TableFacts, request: StepRequest) -> Interval:
+    """Return the one interval of a transform that is not built up interval by interval."""
+    start, end = request.interval
+    if request.source is IntervalSource.TRIGGERED and facts.built:
+        last = facts.built[-1]
+        return Interval(last.end, end) if last.end < end else last
+    return Interval(start, end)
+
+
+def _pay(step: TransformStep, facts: TableFacts, request: StepRequest) -> Decision:
+    """Decide for an incremental transform: what it is asked for, and all that it owes."""
+    increments, zone = facts.increments, request.calendar.zone
+    is_chosen = request.source is IntervalSource.CHOSEN
+    if increments.history:
+        redo_asked = is_chosen and request.names_the_asset
+    else:
+        is_wanted = facts.outdated or request.is_alone_by_hand or not facts.increments.inputs
+        redo_asked = is_chosen or (is_wanted and facts.redo is not Redo.IMPOSSIBLE)
+    if request.partitions:
+        built = facts.built_partitions
+        work = [Work(request.interval, key in built, partition=key) for key in request.partitions]
+    else:
+        work = owed_work(facts, request, redo_asked=redo_asked)
+    again = [each for each in work if each.again]
+    if again and facts.redo is Redo.IMPOSSIBLE:
+        return Blocked(_cannot_redo(step, again, zone))
+    if facts.redo is Redo.WITH_LATER and not increments.history and not facts.earlier_writers:
+        if lossy := next((each for each in facts.changes if not each.only_added), None):
+            remake = _remake(step, facts, request, all_time=False)
+            reason = (
+                f"Rows of {lossy.table} in {describe_span(lossy.interval, zone)} have changed. "
+                f"No column of its key tells which rows of {step.name} came from them, so it is "
+                "rebuilt."
+            )
+            return remake._replace(reason=reason) if isinstance(remake, Run) else remake
+    if work:
+        return Run(tuple(work))
+    if not facts.was_written:
+        return Run((Work(request.interval),))
+    is_triggered = request.source is IntervalSource.TRIGGERED
+    span = describe_span(
+        Interval(BEGINNING, request.interval.end) if is_triggered else request.interval, zone
     )
-    return Run(part, warning=warning * request.uses_interval)
+    if increments.history or not step.dag.capabilities.in_process:
+        how = "with the run config interval_start and interval_end"
+        how = HOW_TO_REFRESH if facts.redo is Redo.IMPOSSIBLE else how
+        reason = f"Skipped: {span} is already built. To redo it, materialize {step.name} {how}."
+        return Skip(reason, is_warning=not step.dag.capabilities.in_process)
+    return Skip(f"Skipped: {span} is already built, and its input rows have not changed.")
 
 
-def _how_to_redo(step: Step) -> str:
-    if appends(step):
-        return f"To redo it, rebuild {step.name} {_HOW_TO_REFRESH}."
-    return (
-        f"To redo it, materialize {step.name} with the run config interval_start and "
-        "interval_end, or with full_refresh: true."
+def _cannot_redo(step: TransformStep, again: list[Work], zone: str) -> str:
+    first = again[0]
+    what = first.partition or describe_spans((each.interval for each in again), zone)
+    cause = f"{step.name} appends, so building {what} again would double its rows"
+    cause += f" ({first.reason})." if first.reason else "."
+    if step.dag.capabilities.in_process:
+        fix = f"Name the column of a row's time as sink.options.time_column in {step.task.file}"
+    else:
+        fix = (
+            f"Give it the strategy DELETE_THEN_INSERT in {step.task.file}, with its day as the key"
+        )
+    return f"{cause} {fix}, or rebuild the table {HOW_TO_REFRESH}."
+
+
+def _unless_unconfirmed(
+    step: Step, facts: TableFacts, request: StepRequest, run: Run
+) -> Run | Blocked:
+    """Leave it to a person to append a time that a cut-off command may have appended already."""
+    overlapping = (
+        earlier
+        for earlier in facts.unconfirmed_appends
+        for start, end in (each.interval for each in run.work)
+        if earlier == (start, end) or (earlier.start < end and start < earlier.end)
     )
+    if (earlier := next(overlapping, None)) is None:
+        return run
+    doubt = (
+        f"Another run began to append {describe_span(earlier, request.calendar.zone)} to "
+        f"{step.name}, and whether its rows were written is not known."
+    )
+    if request.is_alone_by_hand:
+        return run._replace(warning=f"{doubt} If they were, they are now there twice.")
+    return Blocked(f"{doubt} {unconfirmed_append_advice(step)}", by_unconfirmed_append=True)

@@ -2,10 +2,11 @@
 
 import re
 
+from starlake_dagster.model.names import INTERVAL_VARIABLE
 from starlake_dagster.model.plan import LoadStep, Step, TransformStep
-from starlake_dagster.planning.triggers.coverage import mentions_interval
 
-_CLOCK = re.compile(r"(?i)\b(now\s*\(|(get_)?current_(timestamp|datetime)\b|localtimestamp\b)")
+_DAY_VARIABLE = re.compile(r"\bsl_((start|end)_day|partition_key)\b")
+_TEMPLATE_STATEMENT = re.compile(r"\{%.*?%\}", re.DOTALL)
 
 
 def is_view(step: Step) -> bool:
@@ -39,22 +40,56 @@ def replaces_rows(step: Step) -> bool:
     return task.parse_sql and (not is_table or task.write_strategy.type == "OVERWRITE")
 
 
-def reads_interval(step: Step) -> bool:
-    """Return whether a transform's code reads the run's interval."""
+def may_read_interval(step: Step) -> bool:
+    """Return whether a transform's text names the interval at all. This parses nothing."""
     if not isinstance(step, TransformStep):
         return False
-    task = step.task
-    return mentions_interval("\n".join((task.source, *task.presql, task.sql, *task.postsql)))
+    return any(map(INTERVAL_VARIABLE.search, (step.task.source, *scripts_of(step))))
 
 
-def stamps_rows_with_the_clock(step: Step) -> bool:
-    """Return whether a load computes a column from the present time."""
-    scripts = (each.script or "" for each in step.attributes)
-    return isinstance(step, LoadStep) and any(map(_CLOCK.search, scripts))
+def reads_interval(step: Step) -> bool:
+    """Return whether a transform's code reads the run's interval. A comment does not count."""
+    if not (isinstance(step, TransformStep) and may_read_interval(step)):
+        return False
+    from starlake_dagster.sql import time_reads
+
+    branches = _TEMPLATE_STATEMENT.findall(step.task.source)
+    if step.task.python or any(map(INTERVAL_VARIABLE.search, branches)):
+        return True
+    return time_reads.reads_interval(scripts_of(step), step.dialect)
+
+
+def reads_days(step: TransformStep) -> bool:
+    """Return whether a transform names a variable that is in the time zone of its dag file."""
+    return any(map(_DAY_VARIABLE.search, (step.task.source, *scripts_of(step))))
+
+
+def reads_clock(step: TransformStep) -> bool:
+    """Return whether a transform reads the present time, in SQL or through a variable."""
+    from starlake_dagster.sql import time_reads
+
+    return time_reads.reads_clock(scripts_of(step), step.dialect)
+
+
+def clock_columns(step: LoadStep) -> set[str]:
+    """Return the columns that a load computes from the present time, in lower case."""
+    scripted = [each for each in step.attributes if each.script]
+    if not scripted:
+        return set()
+    from starlake_dagster.sql.time_reads import reads_clock
+
+    return {
+        each.final_name.lower() for each in scripted if reads_clock([f"SELECT {each.script}"], "")
+    }
+
+
+def scripts_of(step: TransformStep) -> tuple[str, ...]:
+    """Return all of a transform's SQL, in the order in which it runs."""
+    return (*step.task.presql, step.task.sql, *step.task.postsql)
 
 
 def writer_name(step: Step) -> str:
-    """Return the name under which our engine records the step's writes in the database."""
+    """Return the name under which the built-in engine records the step's writes in the database."""
     if isinstance(step, LoadStep):
         return f"load:{step.domain.folder}.{step.table.cli_name}"
     return f"transform:{step.task.identity}"

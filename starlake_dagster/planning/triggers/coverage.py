@@ -3,22 +3,13 @@
 Exported Airflow DAGs hold a copy of this module.
 """
 
-import re
 from collections.abc import Iterable
 from datetime import datetime
 
 from starlake_dagster.planning.triggers.intervals import Interval, stamp
 
-_INTERVAL_VARIABLE = re.compile(
-    r"\bsl_(data_interval_(start|end)|(start|end)_(date|day)|partition_key)\b"
-)
 # Past this many separate spans, the oldest gap is forgotten.
 _MOST_SPANS = 50
-
-
-def mentions_interval(text: str) -> bool:
-    """Return whether SQL or Python reads one of the variables that hold the run's interval."""
-    return _INTERVAL_VARIABLE.search(text) is not None
 
 
 def merge_intervals(intervals: Iterable[Interval]) -> tuple[Interval, ...]:

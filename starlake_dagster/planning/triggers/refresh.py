@@ -9,12 +9,10 @@ from starlake_dagster.model.plan import Key, Pipeline, Plan, dotted
 from starlake_dagster.planning.graph.walks import parents_of, reachable
 from starlake_dagster.planning.outcomes.decision import (
     Blocked,
-    FailedCheck,
     Skip,
-    StepRequest,
-    TableFacts,
     decide,
 )
+from starlake_dagster.planning.outcomes.requests import FailedCheck, StepRequest, TableFacts
 from starlake_dagster.planning.triggers.rule import (
     TriggerDecision,
     Update,
@@ -275,8 +273,8 @@ class _View:
                 held.add(key)
                 continue
             missing = tuple(p for p in step.upstream if p in facts.missing and p not in wanted)
-            table_facts = TableFacts(tuple(checks.get(key, ())), missing)
-            if isinstance(decision := decide(step, table_facts, StepRequest()), Blocked):
+            request = StepRequest(failed_checks=tuple(checks.get(key, ())))
+            if isinstance(decision := decide(step, TableFacts(missing), request), Blocked):
                 held.add(key)
                 reasons.append(decision.reason)
         return held, reasons

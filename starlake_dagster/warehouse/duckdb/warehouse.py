@@ -74,12 +74,6 @@ class DuckDBWarehouse(Warehouse):
         with query_errors(), self._database.transaction():
             yield
 
-    def lock_table(self, schema: str, table: str, log: Log) -> None:
-        """Do nothing: the whole file is locked for as long as it is open."""
-
-    def wait_for_table(self, schema: str, table: str, log: Log) -> None:
-        """Do nothing: no other command has the file open."""
-
     def create_missing(self, schema: str, tables: Mapping[str, str]) -> None:
         statements = [f"CREATE SCHEMA IF NOT EXISTS {qualified(self._database.catalog, schema)}"]
         for table, columns in tables.items():

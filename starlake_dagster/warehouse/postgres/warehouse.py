@@ -4,7 +4,7 @@ import logging
 import re
 import selectors
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -56,9 +56,6 @@ class PostgresWarehouse(PostgresWriter, Warehouse):
         self._temporary_tables: set[str] = set()
 
     def close(self) -> None:
-        if self._has_session_locks:
-            with suppress(QueryError):
-                self.execute("SELECT pg_advisory_unlock_all()")
         self._cleanup.close()
 
     def result(self, sql: str, limit: int | None) -> tuple[list[str], list[tuple[Any, ...]]]:
@@ -116,16 +113,8 @@ class PostgresWarehouse(PostgresWriter, Warehouse):
                 self.execute(f"SELECT pg_{lock}")
             yield
 
-    def lock_table(self, schema: str, table: str, log: Log) -> None:
-        key = lock_key(self.name(schema, table))
-        self._has_session_locks = True
-        if not self.query(f"SELECT pg_try_advisory_lock({key})")[0][0]:
-            log.info(f"Waiting for another run to finish with {schema}.{table}.")
-            self.execute(f"SELECT pg_advisory_lock({key})")
-
-    def wait_for_table(self, schema: str, table: str, log: Log) -> None:
-        self.lock_table(schema, table, log)
-        self.execute(f"SELECT pg_advisory_unlock({lock_key(self.name(schema, table))})")
+    def is_lost(self) -> bool:
+        return self._connection.broken
 
     def describe_table(self, schema: str, table: str) -> tuple[RelationKind | None, dict[str, str]]:
         rows = self.query(

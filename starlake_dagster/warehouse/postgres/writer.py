@@ -65,7 +65,6 @@ class PostgresWriter(PostgresReader):
         self._has_rewritten = False
         self._unfilled_views: list[str] = []
         self._is_patient = False
-        self._has_session_locks = False
 
     def query(self, sql: str, *, limit: int | None = None) -> list[Row]:
         if self._in_transaction:
@@ -195,8 +194,7 @@ class PostgresWriter(PostgresReader):
                     "Run this step again when the backup has ended."
                 )
         if self._needs_reset:
-            unlocking = "" if self._has_session_locks else "; SELECT pg_advisory_unlock_all()"
-            self.execute(_RESET + unlocking)
+            self.execute(f"{_RESET}; SELECT pg_advisory_unlock_all()")
 
     def _tries(self, change: Callable[[], None]) -> bool:
         """Make a change, or return false if it was undone for want of a lock."""

@@ -29,6 +29,7 @@ from starlake_dagster.orchestration.sensors.preload.sensor import loads_by_domai
 from starlake_dagster.planning.commands import preload_args
 from starlake_dagster.planning.preload.folders import sentinel_file
 from starlake_dagster.planning.preload.waiting import check_retries
+from starlake_dagster.planning.triggers.moments import parse_moment
 
 _ADVICE = "Deliver them and re-execute this run."
 
@@ -78,7 +79,7 @@ def _answer(call: Invocation, steps: Sequence[LoadStep], *, ready: bool) -> None
 def _date_of(call: Invocation) -> datetime:
     """Return the schedule's tick that the run is for. With no schedule, today's ack counts."""
     date = call.context.run.tags.get(tags.INTERVAL_END)
-    return tags.parse_moment(date, "UTC") if date and call.step.cron else tags.now()
+    return parse_moment(date, "UTC") if date and call.step.cron else tags.now()
 
 
 def _look_again(call: Invocation, steps: Sequence[LoadStep], timeout_message: str) -> None:

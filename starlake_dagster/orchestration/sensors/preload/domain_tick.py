@@ -23,6 +23,7 @@ from starlake_dagster.planning.preload.folders import folders_of
 from starlake_dagster.planning.preload.waiting import deadline_of, fails_on_timeout, wait_status
 from starlake_dagster.planning.triggers.crons import next_tick
 from starlake_dagster.planning.triggers.intervals import Interval, cron_interval
+from starlake_dagster.planning.triggers.moments import parse_moment
 
 Launch = list[dg.RunRequest]
 _CHECKS_REMEMBERED = 10
@@ -243,7 +244,7 @@ class DomainTick:
         if not self._cron:
             return None
         date = run.tags.get(tags.INTERVAL_END)
-        moment = tags.parse_moment(date, "UTC") if date else self._tick.now
+        moment = parse_moment(date, "UTC") if date else self._tick.now
         return cron_interval(self._cron, self._options.timezone, moment)
 
     def _scan(self, date: datetime) -> FolderScan:

@@ -5,16 +5,14 @@ from dataclasses import replace
 from functools import cached_property
 from itertools import pairwise
 
-from starlake_dagster.errors import RunError, first_few
-from starlake_dagster.model.command import LoadFailed, LoadSummary, RunResult
+from starlake_dagster.errors import RunError
+from starlake_dagster.model.command import LoadSummary, RunResult
 from starlake_dagster.model.plan import LoadStep
-from starlake_dagster.model.table_state import DELIVERY_FOLDER_VARIABLE, FULL_REFRESH_VARIABLE
 from starlake_dagster.orchestration import tags
-from starlake_dagster.orchestration.execution.audit_watch import AuditWatch
+from starlake_dagster.orchestration.execution.cli.audit_watch import AuditWatch
+from starlake_dagster.orchestration.execution.cli.step_state import StepState
 from starlake_dagster.orchestration.execution.invocation import Invocation
-from starlake_dagster.orchestration.execution.reporting import rejected_rows_metadata
 from starlake_dagster.orchestration.execution.staging import Staging
-from starlake_dagster.orchestration.execution.step_state import StepState
 from starlake_dagster.orchestration.history.events import Attempt, AttemptOutcome, attempts_since
 from starlake_dagster.planning.commands import prints_load_summary
 from starlake_dagster.planning.outcomes.audit_verdict import (
@@ -34,7 +32,6 @@ from starlake_dagster.planning.outcomes.load_verdict import (
 )
 from starlake_dagster.planning.outcomes.step_traits import replaces_rows
 
-_FILES_NAMED = 20
 # These say nothing of the table's files.
 _BEFORE_THE_FILES = (AttemptOutcome.HELD, AttemptOutcome.ERROR, AttemptOutcome.STARTED)
 
@@ -44,20 +41,16 @@ def run_load(
     step: LoadStep,
     state: StepState,
     run_command: Callable[[], RunResult],
-    *,
-    rebuilds: bool,
 ) -> tuple[RunResult, Skip | None]:
     """Stage the table's files and load them. Return a Skip too if there is nothing to record."""
     load = _Load(call, step, state, run_command)
     try:
-        return load.run(rebuilds=rebuilds)
+        return load.run()
     except RunError as error:
         load.explain_failure(error)
         raise
     finally:
-        if names := sorted(load.staging.unmatched):
-            shown = first_few(names, _FILES_NAMED)
-            call.details["files_matching_no_pattern"] = call.secrets.mask(shown)
+        call.details |= load.staging.details()
 
 
 class _Load:
@@ -71,28 +64,23 @@ class _Load:
         self.staging = Staging(call, step)
         self._call, self._step, self._state, self._run_command = call, step, state, run_command
         self._folders = self.staging.folders
-        # Our engine keeps its own record of failed files. The CLI leaves that to us.
-        self._on_cli = not step.dag.capabilities.in_process
         self._loaded_before_failure: list[str] = []
         # Files that the audit table shows as loaded, and that a failure left in `ingesting`.
         self._written_but_stuck: list[str] = []
         last = state.history.latest.get(step.key)
         self._attempts = attempts_since(call.context.instance, call.asset_key, last)
 
-    def run(self, *, rebuilds: bool) -> tuple[RunResult, Skip | None]:
-        call, staging = self._call, self.staging
-        call.env[DELIVERY_FOLDER_VARIABLE] = self._delivery_folder
+    def run(self) -> tuple[RunResult, Skip | None]:
+        staging = self.staging
         staging.consume_ack()
         staging.copy_samples()
         deliveries = staging.deliveries()
         # A staged file must be loaded before another of its name takes its place.
         earlier = self._load() if staging.would_overwrite(deliveries) else None
-        if earlier:
-            call.env.pop(FULL_REFRESH_VARIABLE, None)
         for delivery in deliveries:
             staging.stage(delivery)
         result = _combined(earlier, self._load())
-        if result.load is None or result.load.files or (rebuilds and result.table):
+        if result.load is None or result.load.files:
             self._warn_of_loss(result)
             return result, None
         return self._after_no_file(result)
@@ -100,8 +88,6 @@ class _Load:
     def explain_failure(self, error: RunError) -> None:
         """Say what did load, and choose the outcome by which the next attempt knows of this one."""
         call, loaded = self._call, self._loaded_before_failure
-        if isinstance(error, LoadFailed):
-            call.details |= rejected_rows_metadata(call, error.result)
         if loaded:
             error.args = (f"{error}\nThese files did load, and stay loaded: {', '.join(loaded)}.",)
             call.details[tags.FILES_LOADED] = call.secrets.mask("\n".join(loaded))
@@ -120,19 +106,12 @@ class _Load:
             call.outcome_if_failed = outcome
 
     @cached_property
-    def _delivery_folder(self) -> str:
-        """The folder from which both the sensor and a run by hand take files."""
-        strategy = self._step.dag.options.pre_load_strategy
-        is_scheduled_as_is = strategy == "none" and not self._call.by_hand
-        return self._folders.stage if is_scheduled_as_is else self._folders.watched(strategy)[0]
-
-    @cached_property
     def _last_outcome(self) -> AttemptOutcome | None:
         return next((a.outcome for a in self._attempts if a.outcome not in _BEFORE_THE_FILES), None)
 
     def _load(self) -> RunResult:
         """Run the command once, and return its result with the summary that it gave."""
-        waiting = self.staging.staged_files(must_be_whole=self._on_cli)
+        waiting = self.staging.staged_files()
         staged = None if waiting is None else [file.name for file in waiting]
         audit = AuditWatch(self._call, self._step)
         try:
@@ -196,7 +175,7 @@ class _Load:
         follows_failure = bool(is_retry and self._last_outcome is AttemptOutcome.LOAD_FAILED)
         if counts is None:
             follows_failure = context.retry_number > 0
-        elif self._on_cli and not counts.files:
+        elif not counts.files:
             self._refuse_while_a_file_is_stuck()
         elif counts.accepted and counts.rejected and self._is_overwritten_and_empty(result):
             return LoadVerdict(
@@ -207,14 +186,14 @@ class _Load:
             )
         return judge_load(
             counts,
-            follows_failure=self._on_cli and follows_failure,
+            follows_failure=follows_failure,
             saw_files=saw_files,
-            overwrites=self._on_cli and replaces_rows(self._step),
+            overwrites=replaces_rows(self._step),
         )
 
     def _is_overwritten_and_empty(self, result: RunResult) -> bool:
         is_empty = result.table is not None and result.table.row_count == 0
-        return self._on_cli and replaces_rows(self._step) and is_empty
+        return replaces_rows(self._step) and is_empty
 
     def _apply(
         self, verdict: LoadVerdict, result: RunResult, counts: LoadCounts | None
@@ -244,7 +223,7 @@ class _Load:
             return
         advice = (
             f"Unless another run is loading it now, correct it and move it to "
-            f"{self._delivery_folder}, or delete it."
+            f"{self.staging.delivery_folder}, or delete it."
         )
         if self._last_outcome is AttemptOutcome.ROWS_WRITTEN:
             self._call.outcome_if_failed = AttemptOutcome.ROWS_WRITTEN
@@ -257,20 +236,14 @@ class _Load:
 
     def _after_no_file(self, result: RunResult) -> tuple[RunResult, Skip | None]:
         """Record what the table holds that Dagster has not heard of, or else record nothing."""
-        call, state, step = self._call, self._state, self._step
+        call, step = self._call, self._step
         has_failed = any(each.outcome is AttemptOutcome.LOAD_FAILED for each in self._attempts)
         if has_failed and self._is_overwritten_and_empty(result):
             raise RunError(
                 f"No new file was found, and {step.name} has been empty since a load failed. "
-                f"Deliver a corrected file to {self._delivery_folder}.",
+                f"Deliver a corrected file to {self.staging.delivery_folder}.",
                 retryable=False,
             )
-        if writes := state.unrecorded:
-            call.info("No new file was found. Recording the earlier loads that no run recorded.")
-            accepted, rejected = sum(w.accepted for w in writes), sum(w.rejected for w in writes)
-            files = tuple(name for write in writes for name in write.files)
-            summary = LoadSummary(files, accepted + rejected, accepted, rejected)
-            return replace(result, load=summary), None
         if files := tuple(name for each in reversed(self._attempts) for name in each.files_loaded):
             call.info(
                 "No new file was found. Recording those that went in before the last failure."
@@ -279,19 +252,7 @@ class _Load:
         if reason := self._reason_to_record(result):
             call.info(f"No new file was found. {reason}")
             return result, None
-        if state.table and not state.table.exists and not self._on_cli:
-            if self.staging.files_if_reachable(self._folders.archive):
-                raise RunError(
-                    f"The table of {step.name} does not exist, though {self._folders.archive} "
-                    "holds files that were loaded into it. Load them again with the run config "
-                    f"full_refresh: true, or the run tag {tags.FULL_REFRESH}.",
-                    retryable=False,
-                    started=False,
-                )
-        places = " or ".join([*self.staging.sources(), self._folders.stage])
-        reason = f"No file matches {step.table.pattern} in {places}, so nothing was loaded."
-        misplaced = self.staging.misplaced_files()
-        return result, Skip(f"{reason} {misplaced}".strip(), is_warning=bool(misplaced))
+        return result, Skip(*self.staging.why_no_file())
 
     def _reason_to_record(self, result: RunResult) -> str | None:
         last, table = self._state.last, result.table
@@ -307,7 +268,7 @@ class _Load:
     def _warn_of_loss(self, result: RunResult) -> None:
         call, state, name = self._call, self._state, self._step.name
         was_filled = state.last and state.last.row_count
-        if self._on_cli and was_filled and result.table and result.table.row_count == 0:
+        if was_filled and result.table and result.table.row_count == 0:
             call.warning(f"This delivery has emptied {name}.")
         before = state.last.row_count if state.last else None
         after = result.table.row_count if result.table else None
@@ -317,13 +278,12 @@ class _Load:
                 f"{name} has {after:,} rows, and had {before:,} before its table was lost. Check "
                 f"that {self._folders.archive} still holds every delivery."
             )
-        created = was_missing and "full_refresh" not in call.details
-        if created and result.load and not replaces_rows(self._step):
+        if was_missing and result.load and not replaces_rows(self._step):
             archived = self.staging.files_if_reachable(self._folders.archive)
             if len(archived) > len(result.load.files):
                 call.warning(
                     f"{name} did not exist, so it lacks the earlier files in "
-                    f"{self._folders.archive}. To load those too, run it with full_refresh: true."
+                    f"{self._folders.archive}. To load those too, deliver them again."
                 )
 
 

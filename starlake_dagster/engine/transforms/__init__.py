@@ -1,0 +1,1 @@
+"""The step of a transform: what it owes, and the rows of each interval."""

@@ -1,0 +1,71 @@
+"""What a file means when its name has been delivered before, and which deliveries to withdraw."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+from starlake_dagster.errors import first_few, refusal, suggest
+from starlake_dagster.model.deliveries import Delivery
+
+Meaning = Literal["add", "repeat", "replace", "unclear"]
+
+
+def meaning_of(
+    new: Delivery, loaded: Sequence[Delivery], *, appends: bool, setting: str | None
+) -> Meaning:
+    """Return what to do with a delivery whose name is that of one or more loaded deliveries.
+
+    Args:
+        new: The delivery, with its hash.
+        loaded: All the deliveries whose rows count in the table.
+        appends: Whether it would be written with the strategy APPEND.
+        setting: The table's `sink.options.redelivery`, if it has one.
+    """
+    namesakes = [each for each in loaded if each.name == new.name]
+    if setting == "add" or not (appends or setting):
+        return "add"
+    if any(each.content_hash == new.content_hash for each in namesakes):
+        return "repeat"
+    if setting == "replace":
+        return "replace"
+    # A sender who always uses one name is sending new rows.
+    return "add" if len(namesakes) == len(loaded) else "unclear"
+
+
+def unclear_message(earlier: Delivery, file: str) -> str:
+    """Name the two things that a second file of one name may mean."""
+    return (
+        f"it has the name of delivery {earlier.number} and other content. If such a file corrects "
+        f"the earlier one, set `redelivery: replace` under metadata.sink.options in {file}. If it "
+        "brings new rows, set `redelivery: add`. Then run the load again."
+    )
+
+
+def deliveries_to_withdraw(
+    asked: Sequence[str | int], deliveries: Sequence[Delivery], table: str
+) -> list[Delivery]:
+    """Return the loaded deliveries that these names and numbers mean, or raise RunError.
+
+    One that has been withdrawn already is left out, so that a run can be repeated.
+    """
+    chosen: dict[int, Delivery] = {}
+    for written in map(str, asked):
+        named = [each for each in deliveries if written in (each.name, each.path)]
+        found = named or [each for each in deliveries if str(each.number) == written]
+        loaded = [each for each in found if each.fate == "loaded"]
+        if not found:
+            listing = f"`starlake-dagster deliveries {table}` lists them."
+            fix = suggest(written, {each.name for each in deliveries}, listing)
+            raise refusal(f'{table} has had no delivery "{written}". {fix}')
+        # A repeated run must not go on to take out the other delivery of that name.
+        if len(counted := [each for each in found if each.fate in ("loaded", "withdrawn")]) > 1:
+            if loaded:
+                numbers = first_few([each.number for each in counted[::-1]], 10)
+                raise refusal(
+                    f"{table} has had {len(counted)} deliveries named {written}. Withdraw one by "
+                    f"its number. From the latest back, they are {numbers}."
+                )
+        if not counted:
+            fix = " Remove it from the `ingesting` folder." * (found[-1].fate == "failed")
+            raise refusal(f"{table} has no rows of {written}, which is {found[-1].fate}.{fix}")
+        chosen |= {each.number: each for each in loaded}
+    return list(chosen.values())

@@ -91,6 +91,9 @@ class Attempts:
         job, book, writer = self._job, self._book, self._writer
         loaded, taken = book.with_fate("loaded"), {e.path for e in book.all if is_archived(e)}
         setting, batches = self._table.metadata.sink.options.get("redelivery"), []
+        # What an adaptive strategy has since overwritten is no longer in the table.
+        starts = [at for at, each in enumerate(loaded) if each.strategy == "OVERWRITE"]
+        loaded = loaded[max(starts, default=0) :]
         names = {each.name for each in loaded}
         for file in files:
             delivery = book.new(
@@ -121,6 +124,7 @@ class Attempts:
                 batch.replaces = namesakes
                 batches.append(batch)
                 loaded.append(delivery)
+                names = set() if delivery.strategy == "OVERWRITE" else names
         if not job.application.grouped:
             yield from batches
             return

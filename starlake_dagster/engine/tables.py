@@ -190,7 +190,9 @@ class WritableTable:
         if write.first_write or strategy.type in ("APPEND", "OVERWRITE"):
             self._warehouse.execute(write.insert(write.rows))
         else:
-            with self.editor.changing_rows(rows.relation):
+            is_by_partition = strategy.type == "OVERWRITE_BY_PARTITION"
+            joined = write.partition if is_by_partition else write.strategy.key
+            with self.editor.changing_rows(rows.relation, joined):
                 self._warehouse.execute(";".join(write.statements()))
         return 0
 
@@ -199,7 +201,7 @@ class WritableTable:
         if write.first_write:
             warehouse.execute(compared.first_statement())
             return 0
-        with self.editor.changing_rows(incoming):
+        with self.editor.changing_rows(incoming, write.strategy.key):
             changes = warehouse.store_result("sl_changes", compared.changes_query())
             counts = warehouse.query(f"SELECT sl_change, count(*) FROM {changes} GROUP BY 1")
             fates = {str(fate): int(count) for fate, count in counts}

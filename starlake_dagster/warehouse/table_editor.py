@@ -67,10 +67,13 @@ class TableEditor(ABC):
     def define_view(self, query: str, *, materialized: bool) -> None:
         """Make the name a view of a query, whatever it was before."""
 
-    def changing_rows(self, incoming: str | None = None) -> AbstractContextManager[None]:
+    def changing_rows(
+        self, incoming: str | None = None, joined: Sequence[str] = ()
+    ) -> AbstractContextManager[None]:
         """Within the block, the table's rows may be updated and deleted, and no other table's.
 
         Args:
             incoming: The relation of new rows that the block joins with the table, if any.
+            joined: The columns by which it joins them.
         """
         return nullcontext()

@@ -17,7 +17,7 @@ from starlake_dagster.warehouse.table_editor import IsProjectView, OwnersColumns
 # A table can never have more columns than this, and those that were dropped count too.
 _MOST_COLUMNS = 1600
 # Up to this many new rows may each be looked up in an index of the table.
-_FEW_ROWS = 10_000
+_FEW_ROWS = 1_000
 _FACTS_FOR_CHANGING_ROWS = """
     WITH part AS (
         SELECT {table}::regclass AS oid UNION SELECT relid FROM pg_partition_tree({table}))
@@ -30,7 +30,10 @@ _FACTS_FOR_CHANGING_ROWS = """
             AND EXISTS (SELECT FROM pg_publication JOIN pg_publication_tables USING (pubname)
                 WHERE (pubupdate OR pubdelete) AND tablename = relname
                     AND quote_ident(schemaname) = relnamespace::regnamespace::text),
-        relhasindex AND (SELECT reltuples <= {few} FROM pg_class WHERE oid = {incoming}::regclass)
+        reltuples > 0
+            AND EXISTS (SELECT FROM pg_index JOIN pg_attribute ON attrelid = indrelid
+                WHERE indrelid = oid AND attnum = indkey[0] AND attname IN ({joined}))
+            AND (SELECT reltuples <= {few} FROM pg_class WHERE oid = {incoming}::regclass)
     FROM pg_class WHERE oid = {table}::regclass"""
 _CHANGED_ROWS = """
     SELECT other::regclass::text, current_setting('track_counts')::boolean,
@@ -96,11 +99,16 @@ class PostgresEditor(TableEditor):
             self._patiently(self._refresh)
 
     @contextmanager
-    def changing_rows(self, incoming: str | None = None) -> Iterator[None]:
+    def changing_rows(
+        self, incoming: str | None = None, joined: Sequence[str] = ()
+    ) -> Iterator[None]:
         database, table = self._database, literal(self.name)
         ((referring, lacks_identity, may_use_index),) = database.query(
             _FACTS_FOR_CHANGING_ROWS.format(
-                table=table, incoming=literal(incoming) if incoming else table, few=_FEW_ROWS
+                table=table,
+                incoming=literal(incoming) if incoming else table,
+                few=_FEW_ROWS,
+                joined=", ".join(map(literal, joined)) or "NULL",
             )
         )
         if lacks_identity:

@@ -16,7 +16,7 @@ Usage: starlake-{runner} COMMAND [FLAGS] [--options k1=v1,k2=v2]
   preload    --domain a [--tables c,d] --strategy imported|pending|ack
              [--globalAckFilePath FILE] [--notReadySentinel FILE]
   load       [--domains a,b] [--tables c,d] [--files FILE,... [--inPlace]] [--scheduledDate DATE]
-  transform  --name domain.task [--truncate] [--scheduledDate DATE]
+  transform  --name domain.task [--truncate true] [--scheduledDate DATE]
 
 The project is SL_ROOT, or else the working directory. SL_ENV chooses its environment."""
 

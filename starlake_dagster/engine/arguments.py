@@ -14,7 +14,8 @@ FLAGS = {
     "transform": ("name", "truncate", "scheduledDate"),
 }
 COMMON_FLAGS = ("options", "reportFormat")
-SWITCHES = ("inPlace", "truncate")
+SWITCHES = ("inPlace",)
+_TRUE, _FALSE = ("true", "yes", "1"), ("false", "no", "0")
 _REQUIRED = {"preload": "domain", "transform": "name"}
 _MERGE_OPTIONS = ("stage", "transform")
 _FLAG = re.compile(r"--([\w-]+)(?:[=:](.*))?", re.DOTALL)
@@ -52,6 +53,10 @@ def parse_arguments(args: Sequence[str]) -> Arguments:
         raise refusal(f"{verb} needs --{_REQUIRED[verb]}.")
     if "inPlace" in flags and "files" not in flags:
         raise refusal("--inPlace needs --files.")
+    if (truncate := flags.pop("truncate", "false").lower()) in _TRUE:
+        flags["truncate"] = "true"
+    elif truncate not in _FALSE:
+        raise refusal("--truncate needs the value true or false.")
     return Arguments(verb, flags, options)
 
 

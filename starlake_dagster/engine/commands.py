@@ -17,7 +17,7 @@ from starlake_dagster.planning.options.run_options import interval_variables
 from starlake_dagster.planning.outcomes.debt import Work
 from starlake_dagster.planning.outcomes.increments import IncrementPlanner
 from starlake_dagster.planning.outcomes.requests import NO_TIME, calendar_of
-from starlake_dagster.planning.outcomes.step_traits import writer_name
+from starlake_dagster.planning.outcomes.step_traits import preview_rows, writer_name
 from starlake_dagster.planning.triggers.intervals import Interval
 from starlake_dagster.planning.triggers.moments import parse_moment
 
@@ -104,6 +104,8 @@ def _run(
     """Run a step with no regard for its dag file, and report its checks."""
     is_checked = job.reader.environ.get(CHECKS_SETTING) != "1"
     step = replace(step, problems=(), expectations=step.expectations if is_checked else ())
+    if job.reader.environ.get("SL_JOB_ID"):  # What is printed goes to an orchestrator's log.
+        request = replace(request, preview_rows=preview_rows(step))
     outcome = run_step(step, request, job, planner)
     if outcome.status == "skipped" and outcome.message:
         job.info(outcome.message)

@@ -19,6 +19,7 @@ from starlake_dagster.engine.readers import reader_for
 from starlake_dagster.engine.readers.names import listed
 from starlake_dagster.engine.readers.source import REORDERED_HEADER, FileFault, FileRows, FileToRead
 from starlake_dagster.engine.rejected_rows import REJECT_COLUMNS, REJECTED, FileOutcome
+from starlake_dagster.model.cell_values import reason_without_values
 from starlake_dagster.model.files import StoredFile
 from starlake_dagster.model.loads import Table
 from starlake_dagster.model.writing import Attribute, StrategyName
@@ -194,6 +195,7 @@ class FileChecker:
                 log=self._job,
                 native=self.rules.native,
                 private=self.rules.private,
+                shows_values=self._job.shows_values,
             )
 
     def _apply_rules(self, rules: TableRules, reading: FileToRead) -> FileRows | None:
@@ -249,6 +251,8 @@ class FileChecker:
             f"replace(sl_reason, chr(0), ''), sl_record {bad}"
         )
         first = self._database.run(f"SELECT rowid + 1, sl_reason {bad} LIMIT {_REASONS_SHOWN}")
+        if not self._job.shows_values:
+            first = [(row, reason_without_values(reason)) for row, reason in first]
         reasons = " ".join(f"Row {row}: {reason}." for row, reason in first)
         details = " ".join([reasons, *advice, f"See audit.{REJECTED}."])
         if rejected == read:

@@ -114,7 +114,8 @@ def _evaluate(
         if isinstance(error, QueryError) and error.kind == "machine":
             if isinstance(warehouse, Warehouse) and warehouse.is_lost():
                 raise
-        passed, detail, is_error = False, str(error), True
+        passed, is_error = False, True
+        detail = job.shown(error) if isinstance(error, QueryError) else str(error)
     mask = job.secrets.mask
     return ExpectationResult(call, passed, mask(detail), mask(query), is_error)
 

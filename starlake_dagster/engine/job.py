@@ -17,6 +17,7 @@ from starlake_dagster.metadata.cache import Cache
 from starlake_dagster.metadata.reader import ProjectReader
 from starlake_dagster.model.application import Connection
 from starlake_dagster.model.branches import chosen_branch, schema_in
+from starlake_dagster.model.cell_values import error_without_values
 from starlake_dagster.model.command import Log
 from starlake_dagster.model.loads import Domain, Table
 from starlake_dagster.model.names import INTERVAL_VARIABLE
@@ -111,6 +112,9 @@ class Job:
         stands_in: Whether a local DuckDB file takes the place of every other kind of database.
     """
 
+    # Whether its log and its errors may quote the value of a cell.
+    shows_values = True
+
     def __init__(
         self,
         root: Path,
@@ -142,6 +146,11 @@ class Job:
         other.options, other.reader = dict(options), self.reader.with_options(options)
         other.secrets = self.secrets.including(options)
         return other
+
+    def shown(self, error: QueryError) -> str:
+        """Return a database's error as the log may have it."""
+        quotes_values = error.kind == "data" and not self.shows_values
+        return self.secrets.mask(error_without_values(str(error)) if quotes_values else str(error))
 
     def in_production(self: AnyJob) -> AnyJob:
         """Return the same job outside any data branch."""
@@ -306,7 +315,7 @@ def reported_errors(job: Job, subject: str) -> Iterator[None]:
         raise ProjectError(*job.secrets.mask_problems(error.problems)) from None
     except (QueryError, duckdb.Error) as error:
         failure = error if isinstance(error, QueryError) else query_error(error)
-        message = job.secrets.mask(f"{subject} failed: {failure}")
+        message = job.secrets.mask(f"{subject} failed: {job.shown(failure)}")
         raise RunError(message, retryable=failure.retryable) from None
     except RunError as error:
         error.args = (job.secrets.mask(str(error)),)

@@ -17,6 +17,7 @@ from starlake_dagster.warehouse.interface import Warehouse
 def inspect(job: CommandJob, command: Command) -> RunResult:
     """Describe the command's table, and evaluate the expectations that the command lists."""
     target, calls = job.sole_target(command.database_file), command.expectations
+    job.shows_values = bool(command.options.preview_rows)
     if not target.has_database:
         return RunResult(expectations=inspection.failed_for_no_table(target, calls))
     with job.warehouse(target) as warehouse:
@@ -24,11 +25,11 @@ def inspect(job: CommandJob, command: Command) -> RunResult:
         if job.branch and not warehouse.relation_kind(target.schema, target.table):
             job = job.in_production()
             target = job.sole_target(command.database_file)
-        table = inspection.describe(job, target, warehouse, command.options.preview_rows)
+        table = inspection.describe(job, target, warehouse, command.options.preview_rows or 0)
         # A script need not make a table of its name, and its expectations may read others.
         if table or (job.arguments.verb == "transform" and not job.chosen_task().parse_sql):
             results = inspection.evaluate(
-                job, target, warehouse, calls, command.options.preview_rows
+                job, target, warehouse, calls, command.options.preview_rows or 0
             )
         else:
             results = inspection.failed_for_no_table(target, calls)

@@ -43,6 +43,7 @@ def run_step(
         outcome = run_step(plan.steps["sales", "orders"], EngineRequest(), job, planner)
     """
     request = replace(request, run_id=request.run_id or uuid.uuid4().hex)
+    job.shows_values = request.preview_rows > 0
     delays, was_connected = iter(RETRY_DELAYS), False
     while True:
         try:

@@ -60,11 +60,11 @@ class CommonOptions(OptionGroup):
     default_pool: Annotated[str, Field(pattern=r"^\S+$")] = option(
         "default_pool", "The pool of every step. On Dagster, none unless set.", NOT_SNOWFLAKE
     )
-    preview_rows: Annotated[int, Field(ge=0, le=100)] = option(
-        5, "Rows that the embedded runner shows with a materialization.", DAGSTER
+    preview_rows: Annotated[int, Field(ge=0, le=100)] | None = option(
+        None, "Rows shown; 0 logs no cell value. Default: 5 for a DuckDB file, else 0.", DAGSTER
     )
-    warehouse_checks: bool = option(
-        False, "Connect to the warehouse after each step, to check and describe its table.", DAGSTER
+    warehouse_checks: bool | None = option(
+        None, "Check tables after a CLI step. Default: those with expectations.", DAGSTER
     )
     key_checks: bool = option(
         False, "Turn `primaryKey` and `foreignKey` into asset checks that warn.", DAGSTER

@@ -14,8 +14,13 @@ from starlake_dagster.model.table_state import TableInspector
 from starlake_dagster.planning.naming import unique_identifier
 from starlake_dagster.planning.options.environment import command_env, metastore_lock
 from starlake_dagster.planning.options.run_options import JobOptions
-from starlake_dagster.planning.outcomes.blocking_checks import BlockingChecks, has_checks
+from starlake_dagster.planning.outcomes.blocking_checks import (
+    BlockingChecks,
+    has_checks,
+    is_checked_in_warehouse,
+)
 from starlake_dagster.planning.outcomes.increments import IncrementPlanner
+from starlake_dagster.planning.outcomes.step_traits import preview_rows
 from starlake_dagster.planning.triggers.waves import Triggers
 
 if TYPE_CHECKING:
@@ -76,7 +81,7 @@ class Location:
         """Return what can read the step's table from here, if anything can."""
         if step.dag.capabilities.in_process or step.database_file:
             return self.engine(step, resources)
-        if step.dag.options.warehouse_checks:
+        if is_checked_in_warehouse(step):
             from starlake_dagster.runners.warehouse_inspector import WarehouseInspector
 
             resource = getattr(resources, self.resource_key(WAREHOUSE), None)
@@ -107,7 +112,7 @@ class Location:
         return Command(
             args=args,
             env=variables,
-            options=step.dag.options,
+            options=step.dag.options.model_copy(update={"preview_rows": preview_rows(step)}),
             subject=step.name,
             root=self.plan.project.root,
             database_file=step.database_file if writes else None,

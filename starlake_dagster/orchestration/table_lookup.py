@@ -21,7 +21,11 @@ from starlake_dagster.orchestration.history.events import (
 from starlake_dagster.orchestration.location import Location
 from starlake_dagster.planning.commands import load_args, transform_args
 from starlake_dagster.planning.options.run_options import interval_variables
-from starlake_dagster.planning.outcomes.blocking_checks import blocking_check_names, checks_of
+from starlake_dagster.planning.outcomes.blocking_checks import (
+    blocking_check_names,
+    checks_of,
+    is_checked_in_warehouse,
+)
 from starlake_dagster.planning.outcomes.requests import FailedCheck
 from starlake_dagster.planning.outcomes.step_traits import makes_table, written_table
 from starlake_dagster.planning.triggers.intervals import BEGINNING, Interval
@@ -52,7 +56,7 @@ def _database_of(step: Step) -> object:
     """Return a value that steps share if their tables are reached in the same way."""
     if step.database_file:
         return step.database_file, step.dag.runner
-    return step.dag.runner, step.dag.name, step.connection
+    return step.dag.runner, step.dag.name, step.connection, is_checked_in_warehouse(step)
 
 
 class CheckStatus(NamedTuple):

@@ -77,7 +77,7 @@ def transform_args(
 ) -> tuple[str, ...]:
     """Return the arguments of `transform`. With `truncate`, Starlake empties the table first."""
     date = _scheduled(step.dag.options, scheduled_date)
-    emptied = ("--truncate",) if truncate else ()
+    emptied = ("--truncate", "true") if truncate else ()
     return ("transform", "--name", step.task.identity, *emptied, *date, *_options(values))
 
 

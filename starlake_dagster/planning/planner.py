@@ -67,8 +67,8 @@ def plan_project(
     for key, step in steps.items():
         if step.problems:
             steps[key] = replace(step, problems=mask(step.problems))
-    if _warehouse_checks_everywhere(project.environ):
-        steps = _with_warehouse_checks(steps)
+    if (is_on := _warehouse_checks_everywhere(project.environ)) is not None:
+        steps = _with_warehouse_checks(steps, is_on)
     try:
         steps = _ordered(project, catalog, steps, cut_edges)
     except ProjectError as error:
@@ -102,22 +102,22 @@ def _externals(catalog: Catalog, steps: Mapping[Key, Step]) -> dict[Key, Externa
     return {key: External(key, catalog.declared_externals.get(key[-2:])) for key in sorted(unmade)}
 
 
-def _warehouse_checks_everywhere(environ: Mapping[str, str]) -> bool:
+def _warehouse_checks_everywhere(environ: Mapping[str, str]) -> bool | None:
     value = environ.get(WAREHOUSE_CHECKS_VARIABLE, "").strip().lower()
     if value not in ("", "true", "false", "1", "0"):
         raise StarlakeError(f'{WAREHOUSE_CHECKS_VARIABLE} is "{value}". Use true or false.')
-    return value in ("true", "1")
+    return value in ("true", "1") if value else None
 
 
-def _with_warehouse_checks(steps: Mapping[Key, Step]) -> dict[Key, Step]:
-    def switched_on(dag: Dag) -> Dag:
-        options = dag.options.model_copy(update={"warehouse_checks": True})
+def _with_warehouse_checks(steps: Mapping[Key, Step], is_on: bool) -> dict[Key, Step]:
+    def switched(dag: Dag) -> Dag:
+        options = dag.options.model_copy(update={"warehouse_checks": is_on})
         origins = {**dag.origins, "warehouse_checks": WAREHOUSE_CHECKS_VARIABLE}
         return replace(dag, options=options, origins=origins)
 
     # Steps that shared a dag file go on sharing one object.
     shared = {id(step.dag): step.dag for step in steps.values()}
-    dags = {identity: switched_on(dag) for identity, dag in shared.items()}
+    dags = {identity: switched(dag) for identity, dag in shared.items()}
     return {key: replace(step, dag=dags[id(step.dag)]) for key, step in steps.items()}
 
 

@@ -30,8 +30,8 @@ _AS_RECORDED = TableState(exists=True)
 class WarehouseInspector:
     """Reads one connection of a project, for one attempt at a step or one tick of a sensor.
 
-    Trouble with the warehouse is never raised. The CLI may reach what Dagster cannot, and failing
-    a step that has written would hide the write. It is a warning, and the checks fail.
+    Only `require_connection` raises for trouble with the warehouse, since failing a step that has
+    written would hide the write. Elsewhere it is a warning, and the checks fail.
 
     Args:
         project: The project, as it was read when the definitions were loaded.
@@ -49,6 +49,22 @@ class WarehouseInspector:
         # each try may take many seconds, or count toward locking the user out.
         self._failing: set[str] = set()
         self._warnings: set[str] = set()
+
+    def require_connection(self, command: Command, log: Log) -> None:
+        """Raise RunError unless the warehouse can be read, as the command's checks will need."""
+        try:
+            with self._job(command, log) as job, self._open(job, self._connection) as warehouse:
+                # Some clients make no call until they are asked for something.
+                target = job.sole_target()
+                warehouse.relation_kind(target.schema, target.table)
+        except StarlakeError as error:
+            raise RunError(
+                f"{command.subject} was not run, because Dagster could not check its expectations "
+                f"afterwards. {error}\nTo run it unchecked, set the dag option "
+                "warehouse_checks: false.",
+                retryable=isinstance(error, RunError) and error.retryable,
+                started=False,
+            ) from None
 
     def states(
         self, command: Command, tables: Sequence[TableQuery], log: Log, *, wait: bool = True
@@ -113,6 +129,7 @@ class WarehouseInspector:
             # So that it accepts a connection of any kind. No DuckDB file is opened.
             stands_in=True,
         )
+        job.shows_values = bool(command.options.preview_rows)
         for options in self._overrides.values():
             job.secrets = job.secrets.including_connection(options)
         with reported_errors(job, job.subject):
@@ -184,7 +201,8 @@ def _report(job: CommandJob, command: Command, warehouse: ReadOnlyWarehouse) -> 
     target = replace(job.sole_target(), database_file=None)
     name, calls = (target.schema, target.table), command.expectations
     if warehouse.relation_kind(*name):
-        preview_rows = command.options.preview_rows if warehouse.can_preview(*name) else 0
+        wanted = command.options.preview_rows
+        preview_rows = wanted if wanted and warehouse.can_preview(*name) else 0
         table = inspection.describe(job, target, warehouse, preview_rows)
         return RunResult(
             table=table, expectations=inspection.evaluate(job, target, warehouse, calls)

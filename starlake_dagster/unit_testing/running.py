@@ -45,6 +45,7 @@ from starlake_dagster.unit_testing.sandboxes import Sandbox, Sandboxes
 _ALL_TIME = Interval(BEGINNING, datetime(2100, 1, 1, tzinfo=timezone.utc))
 _QUERY = re.compile(r"(?is)(\s|\(|--[^\n]*\n|/\*.*?\*/)*(select|with|from)\b")
 _MOST_THREADS = 4
+_ROWS_SHOWN = 5
 
 
 @dataclass
@@ -159,7 +160,10 @@ class UnitTestRunner:
             strategy = strategy.model_copy(update={"type": strategy.type})
             step = replace(step, task=step.task.model_copy(update={"write_strategy": strategy}))
         request = EngineRequest(
-            variables=lambda _: self._options, publish_anyway=True, may_lack_inputs=True
+            variables=lambda _: self._options,
+            publish_anyway=True,
+            may_lack_inputs=True,
+            preview_rows=_ROWS_SHOWN,
         )
         env = {SANDBOX_VARIABLE: str(file)}
         outcome = InProcessRunner().run_step(

@@ -45,7 +45,7 @@ def open_read_only(
     else:
         raise refusal(
             f"Dagster can check tables in PostgreSQL, Redshift, Snowflake and BigQuery, and this "
-            f"connection is {engine}. Turn warehouse_checks off for the steps that write to it."
+            f"connection is {engine}."
         )
     with closing(warehouse):
         warehouse.apply_session_settings(options.get("preActions", ""))

@@ -106,7 +106,7 @@ def test_expectations_that_will_not_be_enforced_are_named(project, monkeypatch):
     project.task("a.x", "SELECT 1", expectations=[{"expect": "fine()"}])
     (found,) = findings(project.root)
     assert "the expectations of a.x will not be enforced" in found
-    assert found.endswith("warehouse_checks: true, or SL_DAGSTER_WAREHOUSE_CHECKS=true.")
+    assert found.endswith("leave warehouse_checks unset.")
     monkeypatch.setenv("SL_DAGSTER_WAREHOUSE_CHECKS", "true")
     assert findings(project.root) == []
 

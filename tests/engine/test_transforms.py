@@ -42,7 +42,7 @@ def test_appended_table_changes_only_as_its_attributes_say(run, project):
     declared = {"writeStrategy": APPEND, "attributes": attributes(b="long")}
     run("mart.t", "SELECT 2 AS a, 3 AS b", **declared)
     assert project.rows("FROM mart.t") == [(1, None), (2, 3)]
-    run("mart.t", "SELECT 4 AS b", "--truncate", syncStrategy="ALL", **declared)
+    run("mart.t", "SELECT 4 AS b", "--truncate", "true", syncStrategy="ALL", **declared)
     assert project.rows("FROM mart.t") == [(4,)]
 
 

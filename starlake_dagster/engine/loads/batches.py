@@ -218,7 +218,7 @@ class BatchWriter:
             name = re.search(r"[A-Z][\w ]* Error", str(error))
             what = name[0] if name else "The database refused a value"
             return f"{what}. Its text is withheld: it may quote private data."
-        return self._job.secrets.mask(f"{str(error).rstrip('.')}.")
+        return f"{self._job.shown(error).rstrip('.')}."
 
     def _choose(self, file: StoredFile) -> StrategyName:
         zone = self._job.application.timezone

@@ -86,6 +86,7 @@ def match_or_fail(
 
     # What was taken for names may well be data, as are the keys of a map.
     is_secret = reading.private and bool(within or not used)
+    is_secret |= not (used or reading.shows_values)
     undeclared = "(not shown)" if is_secret else paths(extra)
     others = f" It has {undeclared}, which the table lacks." if extra else ""
     # In a struct, a required attribute is needed only in the rows that have the struct.

@@ -58,6 +58,8 @@ class FileToRead:
     log: Log
     native: bool
     private: bool
+    # Whether the log may quote the value of a cell.
+    shows_values: bool = True
 
 
 @dataclass(frozen=True)

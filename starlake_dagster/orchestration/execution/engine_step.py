@@ -21,6 +21,7 @@ from starlake_dagster.orchestration.history.events import (
 from starlake_dagster.orchestration.history.runs import is_going
 from starlake_dagster.planning.outcomes.debt import Work
 from starlake_dagster.planning.outcomes.requests import StepRequest
+from starlake_dagster.planning.outcomes.step_traits import preview_rows
 from starlake_dagster.planning.triggers.coverage import merge_intervals, uncovered_parts
 from starlake_dagster.planning.triggers.intervals import Interval
 
@@ -102,7 +103,7 @@ class EngineStep(AssetStep):
             **{each.name: getattr(self.request, each.name) for each in fields(StepRequest)},
             run_id=call.context.run_id,
             publish_anyway=call.config.get("ignore_failed_checks") is True,
-            preview_rows=call.step.dag.options.preview_rows,
+            preview_rows=preview_rows(call.step),
             has_interval=True,
             variables=self.variables,
             is_partitioned=call.location.specs[call.step.key].partitions_def is not None,

@@ -5,7 +5,9 @@ from typing import Any
 
 import dagster as dg
 
+from starlake_dagster.engine.rejected_rows import REJECTED
 from starlake_dagster.engine.requests import StepOutcome
+from starlake_dagster.model.cell_values import reason_without_values
 from starlake_dagster.model.command import LoadSummary, RunResult, TableReport
 from starlake_dagster.model.plan import Key, TransformStep
 from starlake_dagster.orchestration import markdown, tags
@@ -18,7 +20,9 @@ from starlake_dagster.orchestration.history.events import (
     WriteRecord,
 )
 from starlake_dagster.planning.outcomes.debt import describe_spans
+from starlake_dagster.planning.outcomes.step_traits import preview_rows, written_table
 from starlake_dagster.planning.triggers.intervals import Interval
+from starlake_dagster.sql.quoting import literal
 
 _ITEMS_SHOWN = 100
 _DELIVERIES_SHOWN = 10
@@ -109,6 +113,8 @@ def _rejected_rows_metadata(call: Invocation, result: RunResult) -> dict[str, An
     if not (rows := result.rejected_rows[:_ITEMS_SHOWN]):
         return {}
     total, mask = (result.load and result.load.rejected) or len(rows), call.secrets.mask
+    if not (shows_values := preview_rows(call.step) > 0):
+        rows = tuple(r._replace(reason=reason_without_values(r.reason), record=None) for r in rows)
     # A list, because in a table the unbroken record would squeeze the reason out of sight.
     text = "\n".join(
         f"- {markdown.escape(mask(f'{row.file}, row {row.row_number}: {row.reason}'))}  \n"
@@ -117,6 +123,10 @@ def _rejected_rows_metadata(call: Invocation, result: RunResult) -> dict[str, An
     )
     if total > len(rows):
         text = f"The first {len(rows)} of {total:,} rejected rows:\n\n{text}"
+    if not shows_values:
+        domain, table = (literal(name) for name in written_table(call.step))
+        query = f"SELECT * FROM audit.{REJECTED} WHERE domain = {domain} AND table_name = {table}"
+        text += f"\n\nTheir values are in the database: {markdown.escape(query)}"
     return {"rows_rejected": total, "rejected_rows": dg.MetadataValue.md(text)}
 
 

@@ -6,11 +6,12 @@ from collections.abc import Iterator, Sequence
 from starlake_dagster.errors import Problem
 from starlake_dagster.model.access import access_problems
 from starlake_dagster.model.loads import Table
-from starlake_dagster.model.plan import Dag
+from starlake_dagster.model.plan import Dag, Step
 from starlake_dagster.model.postgres_names import column_name_problems
 from starlake_dagster.model.project import Project
 from starlake_dagster.model.tasks import Task
 from starlake_dagster.model.writing import Attribute
+from starlake_dagster.planning.outcomes.step_traits import reads_interval, replaces_rows
 from starlake_dagster.sql.column_rules.privacy import privacy_method
 
 # Starlake puts `SQL:` rules in upper case, so none of these has a text in lower case.
@@ -75,6 +76,21 @@ def database_problems(
     if engine == "postgres" and isinstance(source, Table):
         columns = (each.final_name for each in source.attributes if not each.ignore)
         yield from column_name_problems(source.file, columns)
+
+
+def overwritten_partitions(step: Step) -> Iterator[Problem]:
+    """Yield an error if each partition of a transform would erase all the others."""
+    if step.dag.options.partitioned and not step.problems:
+        if replaces_rows(step) and reads_interval(step):
+            cause = (
+                f"{step.name} is partitioned and replaces its whole table, so only the last "
+                "partition that ran would keep its rows"
+            )
+            fix = (
+                "Make it a table with the strategy DELETE_THEN_INSERT, keyed by its day, or "
+                "OVERWRITE_BY_PARTITION."
+            )
+            yield Problem(step.files[-1], cause, fix)
 
 
 def _clear_values(attributes: Sequence[Attribute], file: str, *, nested: bool) -> Iterator[Problem]:

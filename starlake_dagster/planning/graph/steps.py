@@ -16,7 +16,11 @@ from starlake_dagster.model.tasks import Task
 from starlake_dagster.model.writing import Sink, WriteStrategy
 from starlake_dagster.planning.graph.catalog import Catalog, Writer
 from starlake_dagster.planning.graph.dependencies import tables_of
-from starlake_dagster.planning.graph.refusals import database_problems, ignored_settings
+from starlake_dagster.planning.graph.refusals import (
+    database_problems,
+    ignored_settings,
+    overwritten_partitions,
+)
 from starlake_dagster.planning.options.dag_files import DagRenderer, unknown_reference
 from starlake_dagster.planning.options.databases import database_file
 from starlake_dagster.planning.preload.folders import relocate
@@ -51,7 +55,9 @@ class StepBuilder:
         for key, values in fields.items():
             upstream = self._upstream(key)
             kind = TransformStep if "task" in values else LoadStep
-            steps[key] = kind(key=key, upstream=upstream, **values)
+            step = kind(key=key, upstream=upstream, **values)
+            lost = tuple(overwritten_partitions(step))
+            steps[key] = replace(step, problems=(*step.problems, *lost)) if lost else step
         return _without_namesakes(steps)
 
     def _fields(self, writer: Writer) -> dict[str, Any]:

@@ -9,13 +9,22 @@ from starlake_dagster.planning.naming import readable_identifiers
 from starlake_dagster.planning.outcomes.step_traits import is_view
 
 
+def is_checked_in_warehouse(step: Step) -> bool:
+    """Return whether Dagster connects to the warehouse that a step of a CLI runner writes.
+
+    By default it does for a step with expectations. It never can to a runner's own DuckDB file.
+    """
+    if (chosen := step.dag.options.warehouse_checks) is not None:
+        return chosen
+    return bool(step.expectations) and step.engine not in ("", "duckdb")
+
+
 def has_checks(step: Step) -> bool:
     """Return whether the step has expectations, and Dagster is to evaluate them on its table."""
-    dag = step.dag
-    reachable_table = (
-        dag.capabilities.in_process or step.database_file or dag.options.warehouse_checks
+    is_seen = step.dag.capabilities.in_process or step.database_file
+    return bool(
+        step.expectations and (is_seen or is_checked_in_warehouse(step)) and not step.problems
     )
-    return bool(step.expectations and reachable_table and not step.problems)
 
 
 def checks_of(step: Step) -> dict[str, Expectation]:

@@ -191,6 +191,14 @@ def _refusal_to_remake(step: Step, facts: TableFacts) -> Blocked | None:
             f"full_refresh cannot rebuild {step.name} on the {step.dag.runner} runner, because its "
             "SQL runs as written (parseSQL: false). Drop its table, and materialize it."
         )
+    is_emptied = traits.appends(step) or traits.replaces_rows(step)
+    if not is_emptied and facts.condition is not TableCondition.MISSING:
+        unseen = "" if step.database_file else " with the dag option warehouse_checks: true"
+        return Blocked(
+            f"full_refresh cannot rebuild {step.name} on the {step.dag.runner} runner, because "
+            f"under {step.task.write_strategy.type} the Starlake CLI would keep the old rows. "
+            f"Drop its table, and run this again{unseen}."
+        )
     return None
 
 

@@ -6,6 +6,7 @@ from starlake_dagster.model.names import INTERVAL_VARIABLE
 from starlake_dagster.model.plan import LoadStep, Step, TransformStep
 
 _DAY_VARIABLE = re.compile(r"\bsl_((start|end)_day|partition_key)\b")
+_LOCAL_PREVIEW_ROWS = 5
 _TEMPLATE_STATEMENT = re.compile(r"\{%.*?%\}", re.DOTALL)
 
 
@@ -100,3 +101,12 @@ def written_table(step: Step) -> tuple[str, str]:
     if isinstance(step, LoadStep):
         return step.domain.final_name, step.table.final_name
     return step.task.domain, step.task.table
+
+
+def preview_rows(step: Step) -> int:
+    """Return how many of the table's rows a run may show. With 0 it shows no cell's value.
+
+    A warehouse has access rules that Dagster's log lacks, so its default is 0.
+    """
+    chosen = step.dag.options.preview_rows
+    return (_LOCAL_PREVIEW_ROWS if step.database_file else 0) if chosen is None else chosen

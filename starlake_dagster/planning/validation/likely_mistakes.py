@@ -60,7 +60,7 @@ def _unenforced_expectations(plan: Plan, steps: list[Step]) -> Iterator[Problem]
             f"the expectations of {first_few(names)} will not be enforced, because Dagster does "
             f"not connect to the warehouse after a step of the {runner} runner"
         )
-        fix = "Set the dag option warehouse_checks: true, or SL_DAGSTER_WAREHOUSE_CHECKS=true."
+        fix = "Write to a warehouse that it can read, and leave warehouse_checks unset."
         yield warning(file, cause, fix)
 
 

@@ -1,6 +1,7 @@
 """Finds the rows that one call of the CLI adds to Starlake's audit table."""
 
 from collections.abc import Collection
+from typing import TYPE_CHECKING
 
 from starlake_dagster.model.plan import LoadStep
 from starlake_dagster.orchestration.execution.invocation import Invocation
@@ -10,6 +11,10 @@ from starlake_dagster.planning.outcomes.audit_verdict import (
     AuditSnapshot,
     entries_of_attempt,
 )
+from starlake_dagster.planning.outcomes.blocking_checks import is_checked_in_warehouse
+
+if TYPE_CHECKING:
+    from starlake_dagster.runners.warehouse_inspector import WarehouseInspector
 
 
 class AuditWatch:
@@ -44,11 +49,15 @@ class AuditWatch:
 
     def _read(self, earlier: AuditSnapshot | None = None) -> AuditSnapshot | None:
         call = self._call
-        if not call.step.dag.options.warehouse_checks:
-            return None
-        from starlake_dagster.runners.warehouse_inspector import WarehouseInspector
+        inspector = warehouse_inspector(call)
+        return inspector.audit(self._command, call, earlier) if inspector else None
 
-        inspector = call.tables.inspector(call.step)
-        if not isinstance(inspector, WarehouseInspector):
-            return None
-        return inspector.audit(self._command, call, earlier)
+
+def warehouse_inspector(call: Invocation) -> "WarehouseInspector | None":
+    """Return what reads the warehouse that the step's CLI writes, if Dagster is to read it."""
+    if call.step.database_file or not is_checked_in_warehouse(call.step):
+        return None
+    from starlake_dagster.runners.warehouse_inspector import WarehouseInspector
+
+    inspector = call.tables.inspector(call.step)
+    return inspector if isinstance(inspector, WarehouseInspector) else None

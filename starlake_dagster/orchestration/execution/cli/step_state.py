@@ -96,10 +96,10 @@ def _missing_inputs(attempt: AssetStep, table: TableState | None) -> tuple[Key, 
 def _condition(
     attempt: AssetStep, table: TableState | None, earlier_writers: list[Materialized | None]
 ) -> TableCondition:
-    if (last := attempt.last) is None:
-        return TableCondition.AS_RECORDED
-    if table and not table.exists and last.row_count is not None and makes_table(attempt.call.step):
-        return TableCondition.MISSING
+    last = attempt.last
+    if table and not table.exists and makes_table(attempt.call.step):
+        if attempt.request.full_refresh or (last and last.row_count is not None):
+            return TableCondition.MISSING
     if any(_remade_since(each, last) for each in earlier_writers):
         return TableCondition.REMADE_BY_OTHER_WRITER
     return TableCondition.AS_RECORDED

@@ -10,13 +10,13 @@ from starlake_dagster.engine.readers.source import LocalDatabase
 from starlake_dagster.sql.quoting import literal
 
 TOTALS_ROW = "it is a totals row, which adds up other rows"
-# Python and DuckDB both read this pattern.
-TOTAL_WORDS = "total|totaal|totaux|sum|somme|gesamt|razem|celkem|合计|合計|итого|всего"
-_WORD = rf"((grand|sub|sous|zwischen|gesamt)[ -]?)?({TOTAL_WORDS})(s|e|a|me|t)?"
+_STEMS = "total|totaal|totaux|sum|somme|gesamt|razem|celkem|合计|合計|итого|всего"
+_WORD = rf"((grand|sub|sous|zwischen|gesamt)[ -]?)?({_STEMS})(s|e|a|me|t)?"
 _HAS_WORD = rf"(?i)(^|\PL){_WORD}(\PL|$)"
 # `Total:` and `TOTAL (2 items)` are plain labels. `North Total` and `Total Recall` may be names.
 _PLAIN_LABEL = rf"(?i)^\PL*{_WORD}( g[ée]n[ée]rale?)?\s*([^\pL\s].*)?$"
 _NUMBERS = re.compile(r"(TINYINT|SMALLINT|INTEGER|BIGINT|DOUBLE|FLOAT|DECIMAL)[^[]*")
+_ROWS_AT_THE_END = 100_000
 # A subtotal's group starts after one of this many earlier totals rows.
 _STARTS_TRIED = 50
 # A report rounds each figure by itself, so its total may be a cent off.
@@ -128,7 +128,10 @@ def _candidates(database: LocalDatabase, table: str, types: dict[str, str]) -> l
         f"coalesce(min(rowid) FILTER (sl_reason IS NOT NULL), count(*)) FROM {table}"
     )
     is_candidate = f"({may_be_label(texts)} OR (rowid = {last} AND {first} IS NULL))"
-    if not database.run(f"SELECT 1 FROM {table} WHERE {is_candidate} LIMIT 1"):
+    # A report that has totals anywhere has some near one of its ends.
+    ends = (f"rowid > {last - _ROWS_AT_THE_END}", "rowid = 0")
+    near_ends = (f"SELECT 1 FROM {table} WHERE {end} AND {is_candidate}" for end in ends)
+    if not database.run(f"{' UNION ALL '.join(near_ends)} LIMIT 1"):
         return []
     labels = f"[regexp_matches(t, {literal(_PLAIN_LABEL)}) FOR t IN [{', '.join(texts)}]]"
     numbers = [

@@ -144,6 +144,10 @@ class Database:
         """Return the names of the columns that the latest statement gave."""
         return [column[0] for column in self._connection.description or ()]
 
+    def arrow_batches(self, sql: str, rows: int) -> Any:
+        """Return a pyarrow reader of a query's result. No other statement may run until it ends."""
+        return self._connection.execute(sql).to_arrow_reader(rows)
+
     def execute(self, sql: str) -> None:
         """Run a statement whose result is of no use, whatever its size."""
         self.run(sql, limit=0)

@@ -15,7 +15,12 @@ from starlake_dagster.sql.quoting import identifier, literal
 from starlake_dagster.warehouse.duckdb.database import Database, temporary_database
 from starlake_dagster.warehouse.interface import QueryError, RelationKind, Warehouse, column_list
 from starlake_dagster.warehouse.postgres.access import TableAccess
-from starlake_dagster.warehouse.postgres.bulk_copy import postgres_type, stream_as_csv
+from starlake_dagster.warehouse.postgres.bulk_copy import (
+    postgres_type,
+    stream_as_binary,
+    stream_as_csv,
+    suits_binary,
+)
 from starlake_dagster.warehouse.postgres.editor import PostgresEditor
 from starlake_dagster.warehouse.postgres.settings import transaction_settings
 from starlake_dagster.warehouse.postgres.writer import PostgresWriter, lock_key
@@ -199,15 +204,17 @@ class PostgresWarehouse(PostgresWriter, Warehouse):
     def copy_in(
         self, local_rows: str, columns: Mapping[str, str], table: str, names: Sequence[str]
     ) -> None:
-        statement = f"COPY {table} ({', '.join(map(identifier, names))}) FROM STDIN (FORMAT csv)"
         columns = {name: self._local.type_name(kind) for name, kind in columns.items()}
+        is_binary = suits_binary(self._local, local_rows, columns)
+        form, stream = ("binary", stream_as_binary) if is_binary else ("csv", stream_as_csv)
+        statement = f"COPY {table} ({', '.join(map(identifier, names))}) FROM STDIN (FORMAT {form})"
         with self._errors(), self._connection.cursor() as cursor, cursor.copy(statement) as copy:
 
             def send(chunk: bytes) -> None:
                 copy.write(chunk)
                 self._flush()
 
-            stream_as_csv(self._local, local_rows, columns, send)
+            stream(self._local, local_rows, columns, send)
 
     def receive(self, local_rows: str, columns: Mapping[str, str]) -> str:
         stored = dict(map(self.stored_column, columns, columns.values()))

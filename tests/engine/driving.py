@@ -8,6 +8,7 @@ from starlake_dagster.engine.requests import EngineRequest
 from starlake_dagster.engine_cli import main, main_native
 from starlake_dagster.model.command import Command
 from starlake_dagster.model.options import DagOptions
+from starlake_dagster.model.table_state import TableQuery
 from starlake_dagster.planning.outcomes.increments import IncrementPlanner
 from starlake_dagster.planning.planner import load_plan
 from starlake_dagster.runners.in_process import InProcessRunner
@@ -89,15 +90,26 @@ class Driver:
         self.deliver(content, name)
         return self.fails("load")
 
-    def step(self, name="shop.items", log=None, **request):
+    def step(self, name="shop.items", log=None, env=None, storage=None, **request):
         """Run one step as Dagster does, and return its outcome."""
         plan = load_plan(self.project.root, runner=self.runner_name)
-        return InProcessRunner(self.runner_name).run_step(
+        return InProcessRunner(self.runner_name, storage).run_step(
             plan.steps[tuple(name.split("."))],
             EngineRequest(**{"preview_rows": 5} | request),
             IncrementPlanner(plan),
             Log() if log is None else log,
+            env=env,
         )
+
+    def writes(self, *columns):
+        """These columns of each entry in the journal that wrote rows."""
+        written = "FROM audit.dagster_writes WHERE outcome = 'written' ORDER BY written_at"
+        return self.project.rows(f"SELECT {', '.join(columns)} {written}")
+
+    def has_table(self):
+        asked = [TableQuery("shop", "items")]
+        runner = InProcessRunner(self.runner_name)
+        return runner.states(command(self.project, *LOAD), asked, Log())[0].exists
 
     def refresh(self):
         return self.ok("load", env=FULL_REFRESH)
@@ -126,4 +138,4 @@ class Driver:
         return self.project.rows("SELECT row_number, reason FROM audit.dagster_rejected ORDER BY 1")
 
     def files(self, area):
-        return sorted(path.name for path in self.project.root.glob(f"datasets/{area}/shop/*"))
+        return sorted(path.name for path in self.project.root.glob(f"datasets/{area}/shop/[!.]*"))

@@ -3,7 +3,6 @@
 import pytest
 
 from starlake_dagster.errors import RunError
-from starlake_dagster.model.command import LoadFailed
 from starlake_dagster.runners.in_process import InProcessRunner
 from starlake_dagster.storage import Storage
 from starlake_dagster.storage.buckets import GcsBuckets, S3Buckets
@@ -42,11 +41,11 @@ def test_files_go_through_the_bucket_and_come_back_for_a_full_refresh(cli, bucke
     cli.declare({"id": "int", "name": "string", "origin": {"script": "sl_input_file_name"}}, UPSERT)
     for name, rows in [("items-z", "1,a\n2,a\n3,a"), ("items-a", "2,b\n3,b"), ("items-a", "3,c")]:
         deliver(bucket, run, name, rows)
-        assert run(*LOAD).load.files == (f"{bucket.uri}/ingesting/shop/{name}.csv",)
+        assert f"from {bucket.uri}/ingesting/shop/{name}.csv" in run(*LOAD).output
     deliver(bucket, run, "items-bad", "x,d")
-    with pytest.raises(LoadFailed, match="no good row"):
+    with pytest.raises(RunError, match="no good row"):
         run(*LOAD)
-    with pytest.raises(LoadFailed, match="failed in an earlier load"):
+    with pytest.raises(RunError, match="failed in an earlier load"):
         run(*LOAD)
     deliver(bucket, run, "items-bad", "4,d")
     run(*LOAD)

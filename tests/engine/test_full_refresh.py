@@ -40,7 +40,7 @@ def test_deliveries_come_back_in_their_order_even_two_of_one_name(cli, database_
 
     assert cli.items() == [(1, "a"), (2, "b"), (3, "c"), (4, "d")]
     assert len(cli.rejected()) == 1
-    assert [write.rebuilt for write in cli.state().writes[-3:]] == [True, False, True]
+    assert cli.writes("rebuilt")[-2:] == [(True,), (True,)]
 
 
 def test_plain_archive_is_the_clis_and_the_journal_orders_it_when_times_are_lost(cli):
@@ -83,19 +83,20 @@ def test_history_keeps_its_periods(cli, project):
     assert project.rows("SELECT v FROM shop.items WHERE sl_end_ts IS NULL") == [(3,)]
 
 
-def test_old_table_stays_if_a_file_no_longer_loads_and_emptying_that_file_leaves_it_out(cli):
+def test_old_table_stays_if_a_file_no_longer_loads_and_withdrawing_that_file_leaves_it_out(cli):
     cli.declare()
     cli.load("id,name\n1,a\n", "items-1.csv")
     cli.load("id,name\n2,5\n", "items-2.csv")
     cli.declare({"id": "int", "name": "int"})
 
-    assert "items-1.csv cannot be loaded again" in cli.fails("load", env=FULL_REFRESH)
+    message = cli.fails("load", env=FULL_REFRESH)
+    assert "items-1.csv cannot be loaded again" in message
+    assert "withdraw: [1]" in message
     cli.declare(postsql=["SELECT nothing"])
     assert "is left as it was" in cli.fails("load", env=FULL_REFRESH)
     assert cli.items() == [(1, "a"), (2, "5")]
     cli.declare({"id": "int", "name": "int"})
-    archived(cli, "items-1.csv").write_text("")
-    assert "goes from 2 rows to 1" in cli.refresh().err
+    assert cli.step(withdraw=(1,)).status == "written"
     assert cli.items() == [(2, 5)]
 
 
@@ -122,7 +123,7 @@ def test_table_without_an_archive_is_refused_until_it_is_dropped_and_delivered_a
     cli.execute("DROP TABLE shop.items")
     cli.refresh()
     assert cli.items() == [(1, "a"), (2, "b")]
-    assert cli.state().writes[-1].rebuilt
+    assert cli.writes("rebuilt")[-1] == (True,)
 
 
 def test_overwritten_table_needs_only_its_last_delivery_that_held_anything(cli):
@@ -182,8 +183,10 @@ def test_second_writer_of_a_table_neither_wipes_the_first_nor_doubles_itself(cli
     cli.load("id,name\n1,a\n")
     cli.ok(*transform)
 
-    assert "also holds the rows of load:shop.items" in cli.fails(*transform, env=FULL_REFRESH)
-    assert "loses the rows of transform:shop.extra" in cli.refresh().err
+    assert "-- depends_on: shop.items" in cli.fails(*transform, env=FULL_REFRESH)
+    sql = "-- depends_on: shop.items\nSELECT 2 AS id, 'b' AS name"
+    project.task("shop.extra", sql, table="items", writeStrategy=APPEND)
+    cli.refresh()
     cli.ok(*transform, env=FULL_REFRESH)
     assert cli.items() == [(1, "a"), (2, "b")]
 

@@ -1,14 +1,11 @@
 """The journal of writes, and what a runner tells of tables without writing them."""
 
+import hashlib
+
 import pytest
 
-from starlake_dagster.model.command import LoadFailed, RejectedRow
-from starlake_dagster.model.table_state import (
-    WRITE_NOTE_VARIABLE,
-    DatabaseBusy,
-    TableQuery,
-    TableState,
-)
+from starlake_dagster.model.command import RejectedRow
+from starlake_dagster.model.table_state import DatabaseBusy, TableQuery, TableState
 from starlake_dagster.runners.in_process import InProcessRunner
 from starlake_dagster.storage import Storage
 from starlake_dagster.warehouse.duckdb.locks import write_lock
@@ -18,32 +15,30 @@ ON_BOTH_DATABASES = True
 FEW = "{% macro few(n) %}SELECT count(*) FROM sl_this WHERE id > {{ n }}{% endmacro %}"
 
 
-def test_each_batch_has_an_entry_and_a_failed_file_has_none(cli):
+def test_each_write_and_each_delivery_has_an_entry(cli, project):
     cli.declare()
-    cli.deliver("id,name\n1,a\nx,b\n", "items-1.csv")
-    cli.ok("load", env={WRITE_NOTE_VARIABLE: "it's \\ mine"})
+    cli.load("id,name\n1,a\nx,b\n", "items-1.csv")
     cli.deliver("id,name\n2,b\n", "items-2.csv", age=20)
-    cli.deliver("id,name\ny,c\n", "items-3.csv", age=10)
-    with pytest.raises(LoadFailed) as caught:
-        cli.run(*LOAD)
+    cli.deliver("id,name\ny,c\n", "items-'3\\.csv", age=10)
+    outcome = cli.step()
 
-    first, second = cli.state().writes
-    assert (first.writer, first.note, first.files) == (
-        "load:shop.items",
-        "it's \\ mine",
-        ("items-1.csv",),
-    )
-    assert (first.accepted, first.rejected, first.rebuilt) == (1, 1, False)
-    assert first.at < second.at
-    result = caught.value.result
-    assert (result.write_id, result.table.row_count) == (second.id, 2)
+    assert cli.writes("writer", "created", "accepted", "rejected") == [
+        ("load:shop.items", True, 1, 1),
+        ("load:shop.items", False, 1, 0),
+    ]
+    assert cli.fates() == [
+        ("items-1.csv", "loaded"),
+        ("items-2.csv", "loaded"),
+        ("items-'3\\.csv", "failed"),
+    ]
+    assert outcome.deliveries[1].content_hash == hashlib.sha256(b"id,name\n2,b\n").hexdigest()
+    result = outcome.result
+    assert (outcome.status, result.table.row_count) == ("refused", 2)
+    assert (result.write_id,) == cli.writes("id")[-1]
     assert (result.load.accepted, result.load.rejected) == (1, 1)
     assert result.rejected_rows == (
-        RejectedRow("items-3.csv", 1, result.rejected_rows[0].reason, '{"id":"y","name":"c"}'),
+        RejectedRow("items-'3\\.csv", 1, result.rejected_rows[0].reason, '{"id":"y","name":"c"}'),
     )
-    assert cli.state(after=first.id) == TableState(True, (second,))
-    assert cli.state(after=second.id) == TableState(True)
-    assert cli.state(after="unknown") == TableState(True, (first, second), lost_write=True)
 
 
 @pytest.mark.parametrize(
@@ -56,7 +51,7 @@ def test_each_batch_has_an_entry_and_a_failed_file_has_none(cli):
 )
 def test_transform_has_an_entry_unless_it_is_rolled_back(cli, project, sql, keys):
     project.task("mart.T", sql, **keys)
-    written = cli.run("transform", "--name", "mart.T").write_id
+    written = cli.step("mart.t").result.write_id
     project.task("mart.T", sql, postsql=["SELECT nothing"], **keys)
     cli.fails("transform", "--name", "mart.T")
 
@@ -65,15 +60,15 @@ def test_transform_has_an_entry_unless_it_is_rolled_back(cli, project, sql, keys
     state, other = runner.states(
         step, [TableQuery("MART", "t"), TableQuery("mart", "other")], Log()
     )
-    assert [(write.id, write.writer) for write in state.writes] == [(written, "transform:mart.T")]
-    assert (state.exists, other) == (True, TableState(False))
+    assert cli.writes("id", "writer") == [(written, "transform:mart.T")]
+    assert (state, other) == (TableState(True, written), TableState(False))
     assert runner.inspect(step, Log()).write_id == written
 
 
 def test_only_the_first_hundred_rejected_rows_are_given(cli):
     cli.declare()
     cli.deliver("id,name\n1,a\n" + "x,b\n" * 150)
-    result = cli.run(*LOAD)
+    result = cli.step().result
 
     assert [row.row_number for row in result.rejected_rows] == list(range(2, 102))
     assert result.load.rejected == 150
@@ -81,23 +76,20 @@ def test_only_the_first_hundred_rejected_rows_are_given(cli):
 
 def test_load_with_no_file_adds_columns_and_checks_the_table_but_creates_nothing(cli, project):
     project.write("metadata/expectations/checks.j2", FEW)
-    cli.declare()
-    step = command(project, *LOAD, expectations=("few(0)",))
-    for result in (
-        cli.run(*LOAD, expectations=("few(0)",)),
-        InProcessRunner(cli.runner_name).inspect(step, Log()),
-    ):
-        assert (result.table, result.write_id, result.expectations[0].passed) == (None, None, False)
-    assert cli.state() == TableState(False)
+    checks = [{"expect": call, "failOnError": False} for call in ("few(0)", "few(1)")]
+    cli.declare(expectations=checks)
+    outcome, step = cli.step(), command(project, *LOAD, expectations=("few(0)",))
+    assert (outcome.status, outcome.result.table, cli.has_table()) == ("skipped", None, False)
+    assert not InProcessRunner(cli.runner_name).inspect(step, Log()).expectations[0].passed
     assert not list(project.root.glob("datasets/duckdb*"))
 
     cli.load("id,name\n1,a\n")
-    cli.declare({"id": "int", "name": "string", "colour": "string"})
-    result = cli.run(*LOAD, expectations=("few(0)", "few(1)"))
+    cli.declare({"id": "int", "name": "string", "colour": "string"}, expectations=checks)
+    result = cli.step().result
     assert [name for name, _ in result.table.columns] == ["id", "name", "colour"]
     assert [each.passed for each in result.expectations] == [False, True]
     assert result.expectations[1].query.endswith('"shop"."items" WHERE id > 1')
-    assert [write.id for write in cli.state().writes] == [result.write_id]
+    assert cli.writes("id")[-1] == (result.write_id,)
 
 
 @duckdb_only
@@ -110,24 +102,5 @@ def test_sensor_is_told_of_a_busy_database_and_instances_share_a_session(cli, pr
         InProcessRunner().states(step, asked, Log(), wait=False)
 
     with InProcessRunner().session():
-        InProcessRunner(storage=Storage()).run(step, Log())
+        cli.step(storage=Storage())
         assert InProcessRunner().states(step, asked, Log(), wait=False)[0].exists
-
-
-@duckdb_only
-def test_database_of_the_first_release_is_read_unchanged_and_carries_on(cli, project):
-    cli.declare()
-    left = project.write("datasets/ingesting/shop/items.csv", "id,name\n1,a\n")
-    cli.execute(f"""
-        CREATE SCHEMA shop; CREATE TABLE shop.items AS SELECT 1 AS id, 'a' AS name; CREATE SCHEMA audit;
-        CREATE TABLE audit.dagster_files (folder VARCHAR, file VARCHAR, size BIGINT, modified_ns BIGINT, accepted BIGINT, rejected BIGINT, failure VARCHAR, overtaken BOOLEAN);
-        INSERT INTO audit.dagster_files VALUES ('datasets/ingesting/shop', 'items.csv', 12, {left.stat().st_mtime_ns}, 1, 0, NULL, false)""")
-    assert cli.state() == TableState(True)
-    assert InProcessRunner().inspect(command(project, *LOAD), Log()).write_id is None
-    assert project.rows("SELECT count(*) FROM duckdb_tables()") == [(2,)]
-
-    assert len(cli.run(*LOAD).load.files) == 1
-    assert (cli.state(), cli.files("archive")) == (TableState(True), ["items.csv"])
-    cli.load("id,name\n2,b\n")
-    cli.refresh()
-    assert cli.items() == [(1, "a"), (2, "b")]

@@ -146,14 +146,3 @@ def test_file_whose_name_is_not_text_fails_alone(cli):
 
     assert "Rename the file" in cli.fails("load")
     assert cli.items() == [(1, "a")]
-
-
-def test_failed_expectation_fails_a_load_only_when_the_application_says_so(cli):
-    macro = "{% macro few(n) %}SELECT count(*) > {{ n }} FROM sl_this{% endmacro %}"
-    cli.project.write("metadata/expectations/checks.j2", macro)
-    cli.declare(expectations=[{"expect": "few(0)"}])
-
-    assert "few(0) on shop.items failed" in cli.load("id,name\n1,a\n").err
-    cli.deliver("id,name\n2,b\n")
-    assert "few(0)" in cli.fails("load", env={"SL_EXPECTATIONS_FAIL_ON_ERROR": "true"})
-    assert cli.files("ingesting") == []

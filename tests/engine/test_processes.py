@@ -23,9 +23,8 @@ KILLED_LOAD = """
 import os, signal, sys
 from starlake_dagster.engine_cli import main, main_native
 from starlake_dagster.storage import Storage
-from starlake_dagster.engine.batches import BatchWriter
-from starlake_dagster.engine.ledger import Ledger
-from starlake_dagster.engine.columns.rows import TableRules
+from starlake_dagster.engine.journal import Journal
+from starlake_dagster.engine.loads.batches import BatchWriter
 
 owner, name, calls = globals()[sys.argv[1]], sys.argv[2], [None] * int(sys.argv[3])
 original = getattr(owner, name)
@@ -42,10 +41,10 @@ setattr(owner, name, fatal)
 """
 STAGES = {
     "staged": "Storage move 1",
-    "read": "TableRules check 1",
-    "written": "Ledger record 1",
-    "committed": "BatchWriter write 1",
-    "archived": "Storage move 2",
+    "read": "BatchWriter read 1",
+    "written": "Journal add_write 1",
+    "committed": "Storage write_text 1",
+    "archived": "Storage move 3",
 }
 HOLDER = "import duckdb, sys; held = duckdb.connect(sys.argv[1]); print(flush=True); input()"
 
@@ -73,20 +72,20 @@ def test_rerun_after_a_kill_loses_no_row_and_doubles_none(cli, stage):
     cli.deliver("id,name\n2,b\n", "items-2.csv", age=10)
     kill_load(cli, stage)
 
-    assert f"Accepted: {1 if stage == 'archived' else 2}" in cli.ok("load").out
+    assert f"Accepted: {0 if stage in ('committed', 'archived') else 2}" in cli.ok("load").out
     assert cli.items() == [(1, "a"), (2, "b")]
     assert len(cli.rejected()) == 1
     assert cli.files("archive") == ["items-1.csv", "items-2.csv"]
     assert cli.files("ingesting") == cli.files("stage") == []
-    assert [write.files for write in cli.state().writes] == [("items-1.csv",), ("items-2.csv",)]
+    assert cli.fates() == [("items-1.csv", "loaded"), ("items-2.csv", "loaded")]
 
 
 def test_same_file_delivered_again_is_not_taken_for_the_one_already_written(cli):
     cli.declare()
     cli.deliver("id,name\n1,a\n")
-    kill_load(cli, "archived")
+    kill_load(cli, "committed")
     cli.deliver("id,name\n2,b\n")
-    kill_load(cli, "staged")
+    kill_load(cli, "read")
     cli.ok("load")
 
     assert cli.items() == [(1, "a"), (2, "b")]
@@ -167,7 +166,7 @@ class Cancelled(BaseException):
     pass
 
 
-def test_interrupt_stops_the_query_rolls_back_and_is_raised_as_itself(project, runner_name):
+def test_interrupt_stops_the_query_rolls_back_and_is_raised_as_itself(cli, project, runner_name):
     def cancel(*_):
         raise Cancelled
 
@@ -188,4 +187,4 @@ def test_interrupt_stops_the_query_rolls_back_and_is_raised_as_itself(project, r
 
     assert project.rows("FROM mart.t") == [(1,)]
     project.task("mart.t", "SELECT 3 AS n")
-    assert runner.run(step, Log()).table.preview == (("3",),)
+    assert cli.step("mart.t").result.table.preview == (("3",),)

@@ -99,6 +99,7 @@ def expected_steps(name):
 
 
 def our_tables(tables, about):
+    tables.pop("calc.checked", None)  # Rows that fail their expectation are not published.
     for name, table in tables.items():
         rows = table["rows"] = OUR_ROWS.get(name, table["rows"])
         if name == "port.built_in":
@@ -155,6 +156,14 @@ def test_recorded_steps_come_out_the_same_but_for_the_listed_differences(name, c
     for step in steps[:2] if name == "call-load-native" else steps:
         about, seen = step["about"], step["seen"]
         put(cli.project, step.get("put", {}))
+        if about == "a name that is already archived":  # We refuse to guess that it is new rows.
+            assert "redelivery: add" in cli.fails(*step["args"])
+            file = root / "metadata/load/port/ships.sl.yml"
+            document = yaml.safe_load(file.read_text())
+            document["table"].setdefault("metadata", {})["sink"] = {
+                "options": {"redelivery": "add"}
+            }
+            file.write_text(yaml.safe_dump(document))
         env = {key: value.replace("$ROOT", str(root)) for key, value in step.get("env", {}).items()}
         call = cli(*(word.replace("$ROOT", str(root)) for word in step["args"]), env=env)
 

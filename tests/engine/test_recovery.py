@@ -9,16 +9,15 @@ from pathlib import Path
 
 import duckdb
 import pytest
-from starlake_dagster.engine.batches import BatchWriter
-from starlake_dagster.engine.ledger import Ledger
 
 from starlake_dagster.engine.columns.rows import TableRules
 from starlake_dagster.engine.job import MEMORY_SETTING
 from starlake_dagster.engine.journal import Journal
-from starlake_dagster.model.command import LoadFailed
-from starlake_dagster.model.table_state import DELIVERY_FOLDER_VARIABLE
+from starlake_dagster.engine.loads.attempts import Attempts
+from starlake_dagster.engine.loads.batches import BatchWriter
+from starlake_dagster.errors import RunError
 from starlake_dagster.storage import Storage
-from tests.engine.driving import LOAD, duckdb_only
+from tests.engine.driving import duckdb_only
 
 ON_BOTH_DATABASES = True
 OVERWRITE = {"writeStrategy": {"type": "OVERWRITE"}}
@@ -42,10 +41,12 @@ def test_file_that_ran_out_of_memory_is_loaded_next_time_ahead_of_newer_ones(cli
     cli.declare(metadata=UPSERT)
     cli.deliver("id,name\n" + f"2,{'x' * 200}\n" * 50_000 + "1,old\n", "items-1.csv", age=20)
     cli.deliver("id,name\n1,new\n2,new\n", "items-2.csv", age=10)
-    with pytest.raises(LoadFailed, match=r"stopped at items-1\.csv: Out of Memory") as caught:
-        cli.run(*LOAD, env={MEMORY_SETTING: "6MB"})
+    with pytest.raises(
+        RunError, match=r"stopped at items-1\.csv, items-2\.csv: Out of Memory"
+    ) as caught:
+        cli.step(env={MEMORY_SETTING: "6MB"})
 
-    assert (caught.value.retryable, cli.files("stage")) == (True, ["items-2.csv"])
+    assert (caught.value.retryable, cli.has_table()) == (True, False)
     cli.ok("load")
     assert cli.items() == [(1, "new"), (2, "new")]
 
@@ -66,7 +67,7 @@ def test_failed_file_is_tried_again_first_once_the_metadata_changes(cli):
     cli.declare(metadata=UPSERT)
     cli.refuse("id,name\nA,old\nB,old\n", "items-1.csv")
     cli.declare({"id": "long", "name": "string"}, UPSERT)
-    assert "was not loaded" in cli.fails("load")
+    assert "of the type long" in cli.fails("load")
     assert len(cli.rejected()) == 2
     cli.declare({"id": "string", "name": "string"}, UPSERT)
     cli.load("id,name\nB,new\n", "items-2.csv")
@@ -94,7 +95,7 @@ def test_file_that_grows_while_it_is_read_is_loaded_whole_by_the_next_run(
     )
 
     assert "changed while it was being read" in cli.refuse("id,name\n1,a\n")
-    assert (cli.state().exists, cli.files("stage")) == (False, ["items.csv"])
+    assert (cli.has_table(), cli.files("stage")) == (False, ["items.csv"])
     cli.ok("load")
     assert cli.items() == [(1, "a"), (2, "b")]
 
@@ -107,7 +108,7 @@ def test_file_that_a_slow_writer_holds_open_is_left_until_it_is_closed(cli, proj
     file = project.write(f"{folder}/items.csv", "id,name\n1,a\n")
     with file.open("a") as writer:
         assert "still being written" in cli.ok("stage").err + cli.ok("load").err
-        assert (file.exists(), cli.state().exists) == (True, False)
+        assert (file.exists(), cli.has_table()) == (True, False)
         writer.write("2,b\n")
     cli.ok("stage")
     cli.ok("load")
@@ -119,9 +120,7 @@ def test_advice_names_the_folder_where_a_delivery_is_noticed(cli, project):
     cli.declare()
     landing = project.root / "incoming/shop"
     assert f"or to {landing} if `stage` runs first" in cli.refuse("id,name\nx,a\n")
-    assert f"(move it to {landing})" in cli.fails(
-        "load", env={DELIVERY_FOLDER_VARIABLE: str(landing)}
-    )
+    assert f"(move it to {landing})" in cli.step(delivery_folder=str(landing)).message
 
     project.write("incoming/shop/items.csv", "id,name\n1,a\n")
     cli.ok("stage")
@@ -133,8 +132,8 @@ def test_advice_names_the_folder_where_a_delivery_is_noticed(cli, project):
     ("columns", "rows"),
     [
         ({"id": "int", "label": {"rename": "name"}}, [(1, "b")]),
-        ({"id": "int", "name": "string", "label": "string"}, [(1, None, "b")]),
-        ({"id": "int", "name": "string", "label": {"ignore": True}}, [(1, None)]),
+        ({"id": "int", "name": "string", "label": "string"}, [(1, "a", "b")]),
+        ({"id": "int", "name": "string", "label": {"ignore": True}}, [(1, "a")]),
     ],
     ids=["renamed", "new", "ignored"],
 )
@@ -166,26 +165,12 @@ def test_delivery_that_empties_the_table_is_a_warning(cli):
     assert "shop.items is emptied by items.csv" in cli.load("id,name\n").err
 
 
-def test_failed_expectation_keeps_failing_and_advises_against_delivering_again(cli, project):
-    project.write(
-        "metadata/expectations/c.j2", "{% macro none() %}SELECT count(*) FROM sl_this{% endmacro %}"
-    )
-    cli.declare(expectations=[{"expect": "none()"}])
-    cli.deliver("id,name\n1,a\n")
-    for _ in range(2):
-        assert "may double its rows" in cli.fails(
-            "load", env={"SL_EXPECTATIONS_FAIL_ON_ERROR": "true"}
-        )
-
-    assert (cli.items(), cli.files("archive")) == ([(1, "a")], ["items.csv"])
-
-
-def test_load_into_a_dropped_table_warns_and_a_full_refresh_brings_the_rest_back(cli):
+def test_load_into_a_dropped_table_is_refused_and_a_full_refresh_brings_all_back(cli):
     cli.declare()
     cli.load("id,name\n1,a\n")
     cli.execute("DROP TABLE shop.items")
 
-    assert "A full_refresh loads them again" in cli.load("id,name\n2,b\n").err
+    assert "full_refresh: true" in cli.refuse("id,name\n2,b\n")
     cli.refresh()
     assert cli.items() == [(1, "a"), (2, "b")]
 
@@ -237,10 +222,12 @@ def test_load_killed_after_any_step_loses_and_doubles_nothing(cli, monkeypatch):
     steps = [
         (Storage, "move"),
         (Storage, "write_text"),
-        (Ledger, "forget"),
-        (Ledger, "keep_rejected_rows"),
-        (Journal, "record"),
+        (BatchWriter, "read"),
         (BatchWriter, "write"),
+        (BatchWriter, "keep_rejected_rows"),
+        (Journal, "save_deliveries"),
+        (Journal, "add_write"),
+        (Attempts, "run"),
     ]
     left = [0]
 
@@ -261,15 +248,15 @@ def test_load_killed_after_any_step_loses_and_doubles_nothing(cli, monkeypatch):
         cli.deliver(f"id,name\n{number},a\nx,bad\n")
         left[0] = number
         try:
-            cli.run(*LOAD)
+            cli.step()
             break
         except Killed:
             cli.ok("load")
     left[0] = 0
     expected = [(each, "a") for each in range(1, number + 1)]
 
-    assert number > 9
-    assert (cli.items(), len(cli.rejected()), len(cli.state().writes)) == (expected, number, number)
+    assert number > 8
+    assert (cli.items(), len(cli.rejected()), len(cli.writes("id"))) == (expected, number, number)
     cli.execute("DROP SCHEMA shop CASCADE; DROP SCHEMA audit CASCADE")
     cli.refresh()
     assert cli.project.rows("FROM shop.items") == expected

@@ -19,14 +19,12 @@ MACROS = """
 
 def test_load_reports_its_counts_its_table_and_each_expectation(cli, project):
     project.write("metadata/expectations/checks.j2", MACROS)
-    cli.declare()
     cli.deliver("id,name\n1,\n2,b\nx,c\n")
     calls = ("Sizes.above(2)", "above(1)", "each()", "broken()", "unknown()")
-    result = InProcessRunner().run(
-        command(project, *LOAD, preview_rows=1, expectations=calls), Log()
-    )
+    cli.declare(expectations=[{"expect": call, "failOnError": False} for call in calls])
+    result = cli.step(preview_rows=1).result
 
-    file = f"file:{project.root}/datasets/ingesting/shop/items.csv"
+    file = f"{project.root}/datasets/ingesting/shop/items.csv"
     assert result.load == LoadSummary((file,), read=3, accepted=2, rejected=1)
     columns = (("id", "INTEGER"), ("name", "VARCHAR"))
     assert result.table == TableReport("shop.items", 2, columns, (("1", None),))
@@ -40,9 +38,9 @@ def test_load_reports_its_counts_its_table_and_each_expectation(cli, project):
 
 def test_load_with_no_file_says_so(cli, project):
     cli.declare()
-    result = InProcessRunner().run(command(project, *LOAD), Log())
+    outcome = cli.step()
 
-    assert (result.load.files, result.table) == ((), None)
+    assert (outcome.status, outcome.result.table) == ("skipped", None)
 
 
 def test_table_that_a_cli_wrote_can_be_inspected(cli, project):
@@ -57,16 +55,15 @@ def test_table_that_a_cli_wrote_can_be_inspected(cli, project):
     assert not result.expectations[0].passed
 
 
-def test_secrets_reach_neither_errors_nor_previews(project):
+def test_secrets_reach_neither_errors_nor_previews(cli, project):
     env = {"API_TOKEN": "hunter2-hunter2"}
     project.task("mart.shown", "SELECT '{{API_TOKEN}}' AS t")
     project.task("mart.fails", "SELECT CAST('{{API_TOKEN}}' AS INTEGER)")
-    runner = InProcessRunner()
 
-    shown = runner.run(command(project, "transform", "--name", "mart.shown", env=env), Log())
+    shown = cli.step("mart.shown", env=env).result
     assert shown.table.preview == (("***",),)
     with pytest.raises(RunError, match=r"mart\.fails failed") as caught:
-        runner.run(command(project, "transform", "--name", "mart.fails", env=env), Log())
+        cli.step("mart.fails", env=env)
     assert "hunter2" not in str(caught.value)
     assert caught.value.__suppress_context__
 
@@ -114,7 +111,8 @@ def test_file_that_is_no_database_is_named_and_kept(cli, project):
 def test_native_runner_writes_a_duckdb_connections_file_and_refuses_other_kinds_by_name(project):
     project.task("mart.a", "SELECT 1")
     step = command(project, "transform", "--name", "mart.a")
-    assert InProcessRunner("native").run(step, Log()).metadata == {}
+    InProcessRunner("native").run(step, log := Log())
+    assert "stands in" not in str(log)
     assert project.rows("FROM mart.a") == [(1,)]
 
     project.application(connections={"db": {"type": "bigquery"}})

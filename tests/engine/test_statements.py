@@ -81,4 +81,4 @@ def test_project_folder_may_have_any_name_but_duckdbs_own_file_may_not(
     cli.load("id,name\n2,b\n")
     cli.refresh()
 
-    assert cli.run("transform", "--name", "mart.t").table.preview == (("1", "a"), ("2", "b"))
+    assert cli.step("mart.t").result.table.preview == (("1", "a"), ("2", "b"))

@@ -108,7 +108,7 @@ def test_other_warehouses_sql_and_expectations_run_on_the_local_file(
     assert (call.code, call.err) == (0, "")
     assert project.rows("FROM mart.t") == [("a",)]
     assert "stands in for" in call.out
-    assert "stands in for" in cli.run("transform", "--name", "mart.t").metadata["stand_in"]
+    assert "stands in for" in cli.step("mart.t").result.metadata["stand_in"]
 
 
 @duckdb_only

@@ -67,6 +67,8 @@ class Attempts:
         ChecksFailed is raised if a rebuild itself would break a check. Nothing is then changed.
         """
         self._writer.start()
+        for name in (name for name, each in self.retried.items() if each.rejected):
+            self._writer.rejected.delete_last_of(name)
         batches = self._read(list(self._batches(files)), rebuild)
         if rebuild or len(batches) > 1:
             try:
@@ -280,16 +282,14 @@ class Attempts:
                 replace(delivery, number=earlier.number, loaded_at=earlier.loaded_at),
             )
         book.put(each for _, each in self.failed)
-        if not book.has_changes:
+        if not (book.has_changes or self.failed):
             return
         with held.warehouse.transaction():
+            is_news = book.has_changes
             book.save()
-            for name in (
-                f.name for f, _ in self.failed if getattr(self.retried.get(f.name), "rejected", 0)
-            ):
-                self._writer.rejected.delete_last_of(name)
             self._writer.keep_rejected_rows(each for _, each in self.failed)
-            if checks := {c: d for _, each in self.failed for c, d in each.failed_checks.items()}:
+            checks = {c: d for _, each in self.failed for c, d in each.failed_checks.items()}
+            if checks and is_news:
                 held.writes = held.journal.add_write(
                     held.writes, outcome="refused", failed_checks=checks
                 )

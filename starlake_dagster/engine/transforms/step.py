@@ -93,6 +93,7 @@ class TransformRun:
     def _decide(self) -> tuple[TableFacts, Run | Skip | Blocked]:
         held, request = self._held, self._request
         facts, last, seen = held.facts(), self._last, self._last.inputs if self._last else {}
+        facts = replace(facts, was_written=facts.was_written and not request.truncate)
         latest = held.writes.latest(writer=self.target.writer)
         first_asked, built = latest.first_asked if latest else None, _interval_of(last)
         outdated = not last or last is not latest or last.code_version != self._version

@@ -236,7 +236,8 @@ def _update(step: TransformStep, facts: TableFacts, request: StepRequest) -> Dec
     if is_done and source is IntervalSource.SCHEDULED and traits.appends(step):
         return Skip("Skipped: this tick has run, and running it again would double its rows.")
     if facts.was_written and traits.appends(step) and not traits.reads_clock(step):
-        if "type" not in step.task.write_strategy.model_fields_set:
+        is_declared = "type" in step.task.write_strategy.model_fields_set
+        if not (is_declared or traits.reads_interval(step)):
             return Blocked(
                 f"{step.task.file} declares no write strategy, so a second run of {step.name} "
                 "would add all its rows again. Set writeStrategy.type to OVERWRITE to replace "

@@ -6,6 +6,7 @@ import click
 
 from starlake_dagster.cli.branches import branches
 from starlake_dagster.cli.changed import changed
+from starlake_dagster.cli.deliveries import deliveries
 from starlake_dagster.cli.diff import diff
 from starlake_dagster.cli.export import export
 from starlake_dagster.cli.graph import graph
@@ -35,6 +36,7 @@ class _Commands(click.Group):
         run,
         query,
         preview,
+        deliveries,
         diff,
         branches,
         unit_tests,

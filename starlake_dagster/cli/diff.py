@@ -60,11 +60,18 @@ def _compare(plan: "Plan", branch: str, examples: int) -> "Iterator[TableDiff]":
     from starlake_dagster.cli.databases import one_step_per_database, opened
     from starlake_dagster.engine.branches import list_branches, without_records
     from starlake_dagster.engine.diffing import diff_table
+    from starlake_dagster.engine.transforms.built_time import rows_of_built_time
+    from starlake_dagster.model.plan import TransformStep
+    from starlake_dagster.planning.outcomes.increments import IncrementPlanner
 
+    planner = IncrementPlanner(plan)
     for step in one_step_per_database(plan):
         with opened(plan, step) as (job, _, warehouse):
             for domain, table in without_records(list_branches(warehouse).get(branch, {})):
                 writer = plan.steps.get((domain.lower(), table.lower()))
+                condition, note = "true", None
+                if isinstance(writer, TransformStep) and not writer.problems:
+                    condition, note = rows_of_built_time(writer, job, warehouse, planner)
                 with spinner(f"Comparing {domain}.{table}"):
                     compared = diff_table(
                         warehouse,
@@ -72,7 +79,9 @@ def _compare(plan: "Plan", branch: str, examples: int) -> "Iterator[TableDiff]":
                         (job.schema_for(domain), table),
                         key=_key_of(writer) if writer else (),
                         examples=examples,
+                        condition=condition,
                     )
+                compared.notes += [note] if note else []
                 yield compared
 
 

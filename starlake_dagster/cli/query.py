@@ -86,7 +86,11 @@ def preview(
     from starlake_dagster.cli.databases import job_for, opened, step_named
     from starlake_dagster.engine.querying import preview_transform
     from starlake_dagster.model.plan import TransformStep
-    from starlake_dagster.planning.run_request import preview_variables
+    from starlake_dagster.planning.run_request import (
+        interval_between,
+        latest_interval,
+        variables_of,
+    )
 
     plan = read_plan(root, env)
     step = step_named(plan, asset)
@@ -95,7 +99,7 @@ def preview(
             f"{step.name} is not a SQL transform. "
             f'For its rows, use: starlake-dagster query "SELECT * FROM {step.name}"'
         )
-    variables = preview_variables(start, end, step)
+    variables = variables_of(step, interval_between(start, end, step) or latest_interval(step))
     job = job_for(plan, step, variables)
     task = job.reader.find_task(step.task.identity) or step.task
     if task.problems:

@@ -34,6 +34,7 @@ if TYPE_CHECKING:
 @branch_option
 @interval_options
 @click.option("--full-refresh", is_flag=True, help="Build the tables again from nothing.")
+@click.option("--dry-run", is_flag=True, help="Say what would run and why, and run nothing.")
 @click.option("--verbose", "-v", is_flag=True, help="Print the log of each step.")
 @click.option("--json", "as_json", is_flag=True, help="Print the results as JSON.")
 def run(
@@ -44,6 +45,7 @@ def run(
     start: str | None,
     end: str | None,
     full_refresh: bool,
+    dry_run: bool,
     verbose: bool,
     as_json: bool,
 ) -> None:
@@ -53,7 +55,7 @@ def run(
     (with all that is upstream), `sales.*` or `tag:core`, or the output of `changed`.
     """
     from starlake_dagster.planning.graph.selection import assets_selected
-    from starlake_dagster.planning.run_request import RunRequest
+    from starlake_dagster.planning.run_request import RunRequest, interval_between
 
     if full_refresh and start:
         raise StarlakeError("--full-refresh builds all time. Leave out either it or --from.")
@@ -61,10 +63,18 @@ def run(
     assets = dict.fromkeys(plan.steps, False)
     if selection:
         assets = assets_selected(plan, " ".join(selection))
-    request = RunRequest(assets, env, branch, start, end, full_refresh)
+    if branch:  # A table that several steps write needs them all to be built from nothing.
+        tables = {key[:2] for key in assets}
+        assets = {key: assets.get(key, False) for key in plan.steps if key[:2] in tables}
     for key in assets:
-        request.interval_of(plan.steps[key])  # A bad date is refused before anything runs.
-    carry_out(plan, request, verbose=verbose, as_json=as_json)
+        interval_between(start, end, plan.steps[key])  # A bad date stops all before it begins.
+    request = RunRequest(assets, env, branch, start, end, full_refresh)
+    if dry_run:
+        from starlake_dagster.cli.dry_run import print_forecasts
+
+        print_forecasts(plan, request, as_json=as_json)
+    else:
+        carry_out(plan, request, verbose=verbose, as_json=as_json)
 
 
 def carry_out(plan: "Plan", request: "RunRequest", *, verbose: bool, as_json: bool) -> None:

@@ -84,7 +84,11 @@ def _load(job: CommandJob) -> str:
         own = tuple(file for file in given if domain.table_for(file.name) is table)
         request = replace(_request(job), files_in_place=own if in_place else None)
         try:
-            staging.copy_to_stage(job, domain, () if in_place else own)
+            if not (in_place or job.owns_files(job.load_target(domain, table))):
+                request = _with_files(request, [*staging.landed_files(job, domain, table), *own])
+            elif own and not in_place:
+                staging.claim_files(job, domain, table)
+                staging.copy_to_stage(job, domain, own)
             outcomes.append(_run(job, steps[name], request, planner))
         except ProjectError as error:
             problems += error.problems
@@ -137,6 +141,10 @@ def _request(job: CommandJob) -> EngineRequest:
         may_lack_inputs=True,
         preview_rows=_ROWS_SHOWN,
     )
+
+
+def _with_files(request: EngineRequest, files: Sequence[StoredFile]) -> EngineRequest:
+    return replace(request, landed_files=lambda may_move: list(dict.fromkeys(files)))
 
 
 def _steps(planner: IncrementPlanner) -> dict[str, Step]:

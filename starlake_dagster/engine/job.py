@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, TypeVar
 import duckdb
 
 from starlake_dagster.engine.dialects import session_time_zone
+from starlake_dagster.engine.ownership import FileOwner
 from starlake_dagster.errors import Problem, ProjectError, RunError, refusal, suggest
 from starlake_dagster.metadata.cache import Cache
 from starlake_dagster.metadata.reader import ProjectReader
@@ -174,7 +175,16 @@ class Job:
 
     def owns_files(self, target: Target) -> bool:
         """Tell whether a load may move its files. If not, it reads them where they lie."""
+        connection, root = target.connection, self.reader.root
+        stands_in = self._stands_in and connection is not None
+        if stands_in and not database_file(self.application, connection, root, embedded=False):
+            return False
         return self.branch is None
+
+    def file_owner(self, domain: Domain, table: Table, target: Target) -> FileOwner:
+        """Return the claim that a load must make before it moves a file."""
+        database = target.database_file or target.connection
+        return FileOwner(self.storage, self.reader, (domain, table), database)
 
     def place(self, written: str) -> str:
         """Return a file or a folder of the project as an absolute path, or as a bucket's URI."""

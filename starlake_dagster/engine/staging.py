@@ -27,6 +27,7 @@ def stage(job: CommandJob) -> None:
             if own and not job.owns_files(target):
                 job.info(f"The files of {target.label} stay where they are, and are read there.")
             elif own:
+                claim_files(job, domain, table)
                 with _table_locked_for_buckets(job, target, landing + waiting):
                     for file in stage_files(job, domain, table, own, waiting):
                         until = "until the staged file of that name is loaded"
@@ -34,6 +35,27 @@ def stage(job: CommandJob) -> None:
         names = (file.name for file in job.storage.list(landing))
         unmatched = [name for name in names if not _is_expected(job, domain, name)]
         report_unmatched(job, unmatched, landing, "They stay there.")
+
+
+def claim_files(job: Job, domain: Domain, table: Table, *, note: bool = True) -> None:
+    """Refuse to move a file outside a load's step, unless the table's database owns it."""
+    target = job.load_target(domain, table)
+
+    def has_table() -> bool:
+        if not target.has_database:
+            return False
+        with job.warehouse(target) as warehouse:
+            return warehouse.relation_kind(target.schema, target.table) is not None
+
+    job.file_owner(domain, table, target).claim(has_loaded=has_table, has_work=lambda: note)
+
+
+def landed_files(job: Job, domain: Domain, table: Table) -> list[StoredFile]:
+    """Return the files that `stage` would move, for a load that reads them where they lie."""
+    folder = domain.metadata.directory
+    return (
+        list(_files(job, domain, [table], job.place(folder), require_acks=True)) if folder else []
+    )
 
 
 def copy_to_stage(job: Job, domain: Domain, files: Sequence[StoredFile]) -> None:
@@ -61,6 +83,8 @@ def set_aside_unmatched(job: CommandJob, domain: Domain) -> None:
     ):
         report_unmatched(job, names, stage, "They stay there.")
         return
+    for table in domain.tables:
+        claim_files(job, domain, table, note=False)
     unresolved = job.area("unresolved", domain)
     report_unmatched(job, names, stage, f"They are moved to {unresolved}.")
     for name in names:
@@ -122,7 +146,7 @@ def _awaited(job: CommandJob) -> str | None:
         job.warning(str(error))
         return "the domain or a table does not exist"
     if strategy == "ack":
-        return _take_ack(job, flags.get("globalAckFilePath"))
+        return _take_ack(job, flags.get("globalAckFilePath"), chosen)
     folders = []
     for domain, tables in chosen:
         require_readable(tables)
@@ -134,12 +158,18 @@ def _awaited(job: CommandJob) -> str | None:
     return f"no file for these tables is ready in {', '.join(folders)}"
 
 
-def _take_ack(job: Job, written: str | None) -> str | None:
+def _take_ack(
+    job: Job, written: str | None, chosen: Sequence[tuple[Domain, Sequence[Table]]]
+) -> str | None:
     if not written:
         return "no --globalAckFilePath names the file to wait for"
     if not job.storage.stat(job.place(written)):
         return f"{written} does not exist"
-    job.storage.delete(job.place(written))
+    tables = [(domain, table) for domain, listed in chosen for table in listed]
+    if all(job.owns_files(job.load_target(*each)) for each in tables):
+        for domain, table in tables:
+            claim_files(job, domain, table, note=False)
+        job.storage.delete(job.place(written))
     return None
 
 

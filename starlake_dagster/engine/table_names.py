@@ -136,10 +136,8 @@ class TableNames:
         place = None if self._is_temporary(name) else self._schema_and_table(name)
         if place is None:
             return name
-        if self._is_own_table(place):
-            return self._written_to(written, "columns")
         in_branch = self._branch_name(place)
-        if self._warehouse.relation_kind(*in_branch):
+        if self._is_own_table(place) or self._warehouse.relation_kind(*in_branch):
             return in_branch
         # A bare name that no schema of ours has is the database's own, such as `pg_class`.
         return place if len(name) == 1 and self._warehouse.relation_kind(*place) else name

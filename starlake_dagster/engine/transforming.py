@@ -18,6 +18,7 @@ from starlake_dagster.engine.tables import (
 )
 from starlake_dagster.errors import Problem, ProjectError
 from starlake_dagster.model.tasks import Task
+from starlake_dagster.model.writing import WriteStrategy
 from starlake_dagster.sql.column_types import UnknownType, column_type
 from starlake_dagster.sql.compared_writes import COMPARED
 from starlake_dagster.sql.scripts import QUERY_KEYWORDS, ScriptStatement
@@ -55,6 +56,11 @@ class TransformWriter:
     """
 
     def __init__(self, job: Job, task: Task, target: Target, warehouse: Warehouse) -> None:
+        if job.branch and task.makes_view:
+            # A view would keep production's tables from being altered, and change along with them.
+            sink = task.sink.model_copy(update={"materialized_view": "TABLE"})
+            strategy = WriteStrategy(type="OVERWRITE")
+            task = task.model_copy(update={"sink": sink, "write_strategy": strategy})
         self._job = job
         self._task = task
         self._target = target

@@ -36,6 +36,8 @@ CODE_VERSION = "starlake/code_version"
 WRITE_RECORD = "starlake/write_record"
 OUTCOME = "starlake/outcome"
 PARTITION = "starlake/partition"
+# The step wrote nothing, and shows a write that Dagster had not heard of.
+EARLIER_WRITE = "starlake/earlier_write"
 FILES_LOADED = "starlake/files_loaded"
 
 # On the result of a check: the table's latest write when the check was evaluated.

@@ -10,12 +10,13 @@ from typing import Any, Literal
 import dagster as dg
 
 from starlake_dagster.errors import StarlakeError
-from starlake_dagster.model.plan import Key, Plan, TransformStep, dotted
+from starlake_dagster.model.plan import Key, Plan, dotted
 from starlake_dagster.orchestration import compat, tags
 from starlake_dagster.orchestration.assets.specs import ROW_COUNT
 from starlake_dagster.orchestration.build import build_definitions
 from starlake_dagster.planning.graph.walks import with_ancestors
-from starlake_dagster.planning.run_request import RunRequest
+from starlake_dagster.planning.outcomes.increments import IncrementPlanner
+from starlake_dagster.planning.run_request import RunRequest, interval_between
 from starlake_dagster.runners.in_process import InProcessRunner
 
 _JOB = "starlake_dagster_run"
@@ -51,6 +52,7 @@ def run_assets(plan: Plan, request: RunRequest, listener: Listener) -> list[Tabl
         if isinstance(each, dg.AssetsDefinition)
     }
     results = {key: TableResult(dotted(key)) for key in request.assets}
+    planner = IncrementPlanner(plan)
     with _instance(request) as instance, InProcessRunner().session():
         for batch in _batches(list(request.assets), assets):
             failed = {key for key, result in results.items() if result.status == "failed"}
@@ -58,7 +60,7 @@ def run_assets(plan: Plan, request: RunRequest, listener: Listener) -> list[Tabl
             if not keys:
                 continue
             by_op = {assets[key].op.name: results[key] for key in keys}
-            configs = {assets[key].op.name: _config(plan, request, key, assets) for key in keys}
+            configs = {assets[key].op.name: _config(planner, request, key, assets) for key in keys}
             outcome = _job(defs, keys, by_op, listener).execute_in_process(
                 run_config={
                     "ops": {op: {"config": each} for op, each in configs.items() if each},
@@ -103,15 +105,18 @@ def _batches(keys: Sequence[Key], assets: Mapping[Key, dg.AssetsDefinition]) -> 
 
 
 def _config(
-    plan: Plan, request: RunRequest, key: Key, assets: Mapping[Key, dg.AssetsDefinition]
+    planner: IncrementPlanner,
+    request: RunRequest,
+    key: Key,
+    assets: Mapping[Key, dg.AssetsDefinition],
 ) -> dict[str, Any]:
-    step, config = plan.steps[key], dict[str, Any]()
+    step, config = planner.plan.steps[key], dict[str, Any]()
     if request.refreshes(step):
         config["full_refresh"] = True
     if key in request.withdraw:
         config["withdraw"] = list(request.withdraw[key])
-    if isinstance(step, TransformStep) and not assets[key].partitions_def:
-        if interval := request.interval_of(step):
+    if not assets[key].partitions_def:
+        if interval := request.interval_for(step, planner):
             config["interval_start"], config["interval_end"] = (t.isoformat() for t in interval)
     return config
 
@@ -127,8 +132,8 @@ def _tags(
     first, last = windows.get_first_partition_key(), windows.get_last_partition_key()
     if first is None or last is None:
         raise StarlakeError(f"{dotted(key)} has no complete partition yet. Leave it out.")
-    chosen = (last, last)
-    if interval := request.interval_of(plan.steps[key]):
+    chosen = (first if request.branch else last, last)
+    if interval := interval_between(request.start, request.end, plan.steps[key]):
         start = max(interval.start, windows.time_window_for_partition_key(first).start)
         end = min(interval.end, windows.time_window_for_partition_key(last).end)
         if end <= start:
@@ -176,8 +181,11 @@ def _note(event: dg.DagsterEvent, result: TableResult) -> None:
     """Add what one event of an asset's step says to its result."""
     data: Any = event.event_specific_data
     if event.is_step_materialization:
-        result.status, result.message = "written", ""
-        if count := data.materialization.metadata.get(ROW_COUNT):
+        metadata = data.materialization.metadata
+        # A new instance is also told of an earlier write, which is no work of this run.
+        if tags.EARLIER_WRITE not in metadata:
+            result.status, result.message = "written", ""
+        if count := metadata.get(ROW_COUNT):
             result.rows = count.value
     elif event.is_asset_observation and result.status == "not run":
         if detail := data.asset_observation.metadata.get("detail"):

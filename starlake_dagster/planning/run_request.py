@@ -7,7 +7,8 @@ from zoneinfo import ZoneInfo
 
 from starlake_dagster.errors import StarlakeError
 from starlake_dagster.model.plan import Key, Step
-from starlake_dagster.planning.triggers.crons import last_tick
+from starlake_dagster.planning.outcomes.increments import IncrementPlanner
+from starlake_dagster.planning.outcomes.requests import calendar_of
 from starlake_dagster.planning.triggers.intervals import (
     BEGINNING,
     Interval,
@@ -31,15 +32,21 @@ class RunRequest:
     start: str | None = None
     end: str | None = None
     full_refresh: bool = False
-    withdraw: Mapping[Key, Sequence[str]] = field(default_factory=dict)
+    withdraw: Mapping[Key, Sequence[str | int]] = field(default_factory=dict)
 
     def refreshes(self, step: Step) -> bool:
         """Tell whether the step is itself asked to rebuild, even if its table holds history."""
         return self.full_refresh and self.assets[step.key]
 
-    def interval_of(self, step: Step) -> Interval | None:
-        """Return the time that the step is asked to build, or None if the step is to choose."""
-        return interval_between(self.start, self.end, step)
+    def interval_for(self, step: Step, planner: IncrementPlanner) -> Interval | None:
+        """Return the time that the step is asked to build, or None if the step is to choose.
+
+        A table that holds history loses some when time is redone, so it must be named for that.
+        """
+        if self.start is None or step.problems or not planner.of(step).reads_interval:
+            return None
+        is_spared = planner.of(step).history and not (self.branch or self.assets[step.key])
+        return None if is_spared else interval_between(self.start, self.end, step)
 
 
 def interval_between(start: str | None, end: str | None, step: Step) -> Interval | None:
@@ -51,8 +58,7 @@ def interval_between(start: str | None, end: str | None, step: Step) -> Interval
         if end is not None:
             raise StarlakeError("--to needs --from. For one day, give both the same date.")
         return None
-    zone, now = step.dag.options.timezone, datetime.now(timezone.utc).replace(microsecond=0)
-    latest = last_tick(step.cron, zone, now) if step.cron else now
+    zone, latest = step.dag.options.timezone, latest_interval(step).end
     first = _moment(start, zone, days_later=0)
     last = _moment(end, zone, days_later=1) if end else latest
     if last <= first:
@@ -61,13 +67,22 @@ def interval_between(start: str | None, end: str | None, step: Step) -> Interval
     return Interval(first, last)
 
 
-def preview_variables(start: str | None, end: str | None, step: Step) -> dict[str, str]:
-    """Return the interval's variables for a preview: as asked, else the latest, else all time."""
-    zone, now = step.dag.options.timezone, datetime.now(timezone.utc).replace(microsecond=0)
-    latest = cron_interval(step.cron, zone, now) if step.cron else Interval(BEGINNING, now)
-    interval = interval_between(start, end, step) or latest
-    days = day_options(interval, zone)
-    return interval_options(interval) | days | {"sl_partition_key": days["sl_start_day"]}
+def latest_interval(step: Step) -> Interval:
+    """Return the interval of a run that is given none: the schedule's latest, or all time."""
+    calendar, now = calendar_of(step), datetime.now(timezone.utc).replace(microsecond=0)
+    if calendar.cron:
+        return cron_interval(calendar.cron, calendar.zone, now)
+    return Interval(min(calendar.start or BEGINNING, now), now)
+
+
+def variables_of(step: Step, interval: Interval) -> dict[str, str]:
+    """Return the variables that a step's SQL gets for an interval, outside a Dagster run."""
+    calendar = calendar_of(step)
+    is_daily = all(part.isdigit() for part in (calendar.cron or "").split()[:2])
+    start = interval.start.astimezone(ZoneInfo(calendar.zone))
+    key = start.strftime("%Y-%m-%d" if is_daily else "%Y-%m-%d-%H:%M")
+    variables = interval_options(interval) | day_options(interval, calendar.zone)
+    return variables | {"sl_partition_key": key}
 
 
 def _moment(text: str, zone: str, *, days_later: int) -> datetime:

@@ -104,8 +104,11 @@ def test_diff_by_key_counts_rows_and_columns(engine):
     "keys", [{}, {"writeStrategy": {"type": "DELETE_THEN_INSERT", "key": ["w"]}}]
 )
 def test_diff_with_no_usable_key_compares_whole_rows_with_their_repeats(engine, keys):
-    rows = "SELECT * FROM (VALUES ('a'), ('a'), (NULL), {}) AS t (w)"
-    diff = diff_after(engine, rows.format("('a'), ('b')"), rows.format("('```')"), **keys)
+    same = "'z'" if keys else "NULL"
+    rows = "SELECT * FROM (VALUES ('a'), ('a'), ({}), {}) AS t (w)"
+    diff = diff_after(
+        engine, rows.format(same, "('a'), ('b')"), rows.format(same, "('```')"), **keys
+    )
 
     assert counts(diff) == ("mart.t", 1, 2, 0, 3)
     comment = run("diff", "--branch", "pr7", "--markdown").stdout

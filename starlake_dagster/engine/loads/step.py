@@ -1,6 +1,6 @@
 """The step of a load: settles what earlier loads left, and then takes the waiting files."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
 
@@ -68,6 +68,7 @@ class LoadRun:
         archived = Archive(self._job, self._domain, self._table).compare([]).deliveries
         waiting = [*request.landed_files(False), *(request.files_in_place or ())]
         waiting += [*folders.files_in(folders.ingesting), *folders.files_in(folders.stage)]
+        self._claim_files(has_loaded=False, has_work=lambda: bool(waiting))
         if request.dry_run:
             return _planned(waiting, rebuilds=bool(archived))
         if waiting or archived or request.withdraw or self._was_seen_loaded():
@@ -82,6 +83,8 @@ class LoadRun:
             with held.hold():
                 facts, run = self._open(), None
                 if is_first:
+                    has_loaded = held.exists or bool(self._saved)
+                    self._claim_files(has_loaded=has_loaded, has_work=self._has_work)
                     if not isinstance(decision := self._decide(facts), Run):
                         return outcome_of(decision)
                     if self._request.dry_run:
@@ -95,6 +98,16 @@ class LoadRun:
                     overwrites = replaces_rows(self._step)
                     return held.finish(outcome, refusals_of(failed, self._book.all, overwrites))
             is_first = False
+
+    def _claim_files(self, *, has_loaded: bool, has_work: Callable[[], bool]) -> None:
+        if self._moves_files:
+            self._job.file_owner(self._domain, self._table, self.target).claim(
+                has_loaded=lambda: has_loaded or self._was_seen_loaded(),
+                has_work=lambda: not self._request.dry_run and has_work(),
+            )
+
+    def _has_work(self) -> bool:
+        return self._held.exists or bool(self._all_waiting())
 
     def _open(self) -> TableFacts:
         """Read the deliveries, and compare the table and its journal with the archive."""

@@ -40,7 +40,7 @@ class IntervalRecord:
         sql = IntervalSql(step, request, held)
         self._inputs = InputRows(held, planner, increments, sql)
         column = None if request.truncate else increments.time_column
-        self._own = OwnRows(column, step, held, sql, self._inputs.type_of) if column else None
+        self.own_rows = OwnRows(column, step, held, sql, self._inputs.type_of) if column else None
         # As the journal has them, and with what their inputs hold now.
         self.saved = held.journal.intervals()
         self.reviewed = self.saved
@@ -58,7 +58,7 @@ class IntervalRecord:
         `adopt` is the time that was built before the transform had entries in the journal.
         """
         request, increments = self._request, self._increments
-        redo = Redo.OWN_ROWS if self._own else increments.redo
+        redo = Redo.OWN_ROWS if self.own_rows else increments.redo
         built = self.saved or [BuiltInterval(interval_start=s, interval_end=e) for s, e in adopt]
         if self._held.job.branch or request.truncate:
             built = []
@@ -85,7 +85,7 @@ class IntervalRecord:
 
     def can_find_rows_of(self, decision: Run) -> bool:
         """Tell whether the time column sets the rows of each piece of work apart."""
-        assert self._own
+        assert self.own_rows
         calendar, spans = self._request.calendar, {each.interval for each in decision.work}
         edges = {moment for span in spans for moment in span}
         kept = () if decision.from_scratch else self.reviewed
@@ -94,7 +94,9 @@ class IntervalRecord:
             end = max(edges)
             neighbours.append(Interval(end, next_tick(calendar.cron, calendar.zone, end)))
         neighbours = [] if self._request.partitions else neighbours
-        return self._own.can_tell(decision.work, neighbours, has_table=self._has_table(decision))
+        return self.own_rows.can_tell(
+            decision.work, neighbours, has_table=self._has_table(decision)
+        )
 
     def after(self, decision: Run, version: str) -> list[BuiltInterval]:
         """Return the intervals that the table will have once the work is done."""
@@ -123,7 +125,7 @@ class IntervalRecord:
 
     def write(self, writer: TransformWriter, work: Work, *, anew: bool, is_new_table: bool) -> bool:
         """Write one interval in place of its own rows. Return whether the table was created."""
-        own = self._own
+        own = self.own_rows
         assert own
         condition = None if is_new_table else own.condition(work)
         others = own.count_others(condition) if condition and own.is_declared else 0
@@ -141,9 +143,9 @@ class IntervalRecord:
 
     def delete_rows_of(self, work: Sequence[Work]) -> None:
         """Delete the rows of these intervals, so that no earlier one reads them meanwhile."""
-        assert self._own
+        assert self.own_rows
         held = self._held
-        for condition in filter(None, map(self._own.condition, work)):
+        for condition in filter(None, map(self.own_rows.condition, work)):
             WritableTable(held.warehouse, held.target, held.job).delete_rows(condition)
 
     def _has_table(self, decision: Run) -> bool:

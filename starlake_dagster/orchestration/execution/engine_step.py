@@ -8,6 +8,7 @@ from starlake_dagster.errors import first_few
 from starlake_dagster.model.command import LoadSummary
 from starlake_dagster.model.files import StoredFile
 from starlake_dagster.model.plan import LoadStep, dotted
+from starlake_dagster.orchestration import tags
 from starlake_dagster.orchestration.execution.asset_step import AssetStep
 from starlake_dagster.orchestration.execution.reporting import load_details
 from starlake_dagster.orchestration.execution.staging import Staging
@@ -146,6 +147,7 @@ class EngineStep(AssetStep):
         """Show a write that Dagster has not heard of, as when its run was killed."""
         if self._is_unrecorded(outcome):
             self.call.info("The table holds a write that no run recorded, so it is recorded now.")
+            self.call.details[tags.EARLIER_WRITE] = True
             return replace(
                 outcome,
                 status="written",

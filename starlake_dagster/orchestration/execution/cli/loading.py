@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import cached_property
 from itertools import pairwise
 
+from starlake_dagster.engine.ownership import FileOwner, NotTheOwner
 from starlake_dagster.errors import RunError
 from starlake_dagster.model.command import LoadSummary, RunResult
 from starlake_dagster.model.plan import LoadStep
@@ -72,6 +73,7 @@ class _Load:
 
     def run(self) -> tuple[RunResult, Skip | None]:
         staging = self.staging
+        self._claim_files()
         staging.consume_ack()
         staging.copy_samples()
         deliveries = staging.deliveries()
@@ -84,6 +86,22 @@ class _Load:
             self._warn_of_loss(result)
             return result, None
         return self._after_no_file(result)
+
+    def _claim_files(self) -> None:
+        """Refuse the files of another database, where the archive can be seen from here."""
+        call, step = self._call, self._step
+        if not (step.dag.capabilities.local or "://" in self._folders.archive):
+            return
+        places = (*self.staging.sources(), self._folders.stage, self._folders.archive)
+        try:
+            FileOwner.of_step(call.storage, call.location.plan, step).claim(
+                has_loaded=lambda: True,
+                has_work=lambda: any(map(self.staging.files_if_reachable, places)),
+            )
+        except NotTheOwner:
+            raise
+        except RunError as error:  # Dagster need not have access to the folders of the CLI.
+            call.info(f"The owner of the files of {step.name} is not checked: {error}")
 
     def explain_failure(self, error: RunError) -> None:
         """Say what did load, and choose the outcome by which the next attempt knows of this one."""

@@ -1,24 +1,36 @@
 """Reads a table's files on local DuckDB, and parts their good rows from their bad ones."""
 
+import hashlib
 import re
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import replace
+from itertools import dropwhile
 from pathlib import Path
 from typing import cast
 
 import duckdb
 
+from starlake_dagster.engine.accepted_rows import AcceptedRows
 from starlake_dagster.engine.adaptive_strategy import choose_strategy
 from starlake_dagster.engine.columns.clock import set_load_time
 from starlake_dagster.engine.columns.rows import CHECKED, TableRules
 from starlake_dagster.engine.columns.totals import TOTALS_ROW
 from starlake_dagster.engine.job import Job, Target
 from starlake_dagster.engine.readers import reader_for
+from starlake_dagster.engine.readers.joining import SMALL_FILE_BYTES, Lines, as_lines, can_be_joined
 from starlake_dagster.engine.readers.names import listed
-from starlake_dagster.engine.readers.source import REORDERED_HEADER, FileFault, FileRows, FileToRead
+from starlake_dagster.engine.readers.source import (
+    CHUNK,
+    REORDERED_HEADER,
+    FileFault,
+    FileRows,
+    FileToRead,
+)
 from starlake_dagster.engine.rejected_rows import REJECT_COLUMNS, REJECTED, FileOutcome
+from starlake_dagster.engine.small_files import Warnings, check_joined
 from starlake_dagster.model.cell_values import reason_without_values
 from starlake_dagster.model.files import StoredFile
 from starlake_dagster.model.loads import Table
@@ -28,8 +40,10 @@ from starlake_dagster.warehouse.duckdb.database import Database, query_errors
 from starlake_dagster.warehouse.interface import column_list
 
 REJECTS = "temp.main.sl_rejects"
-_ACCEPTED = "temp.main.sl_accepted"
 _REASONS_SHOWN = 3
+# How many small files are checked together, and how many bytes they may have in all.
+_FEWEST_JOINED, _MOST_JOINED = 3, 1000
+_JOINED_BYTES = 32_000_000
 # The strategies that keep one row, or one current version, for each key.
 _ONE_ROW_A_KEY = ("UPSERT_BY_KEY", "UPSERT_BY_KEY_AND_TIMESTAMP", "SCD2")
 # The formats that Starlake's `loader: native` reads for each warehouse. Spark loads all the rest.
@@ -40,12 +54,13 @@ _NATIVE_FORMATS = {
 }
 
 
-class _Silence:
-    """A log for a second reading of a file, which has nothing new to say."""
-
-    def info(self, msg: str, /) -> None: ...
-
-    def warning(self, msg: str, /) -> None: ...
+def file_hash(path: Path) -> str:
+    """Return the SHA-256 of a local file's bytes."""
+    digest = hashlib.sha256()
+    with path.open("rb") as content:
+        while block := content.read(CHUNK):
+            digest.update(block)
+    return digest.hexdigest()
 
 
 class FileChecker:
@@ -68,16 +83,35 @@ class FileChecker:
         if self.rules.computes or not all(map(self._is_built_in, table.attributes)):
             self.rules.try_out(database)
         self._spark_rules = self._rules_of_fallback(target)
-        self._files_kept = 0
+        self._accepted = AcceptedRows(self.rules, database)
         self._missing: dict[str, tuple[str, ...]] = {}
+        self._hashes: dict[str, str] = {}
+        # The small files that are still to come, and those that were checked with one before them.
+        self._expected: dict[str, StoredFile] = {}
+        self._joined: dict[str, range] = {}
 
     def start(self) -> None:
         """Forget the rows of earlier files."""
-        self._files_kept = 0
+        self._accepted = AcceptedRows(self.rules, self._database)
         self._missing.clear()
         with query_errors():
             columns = column_list(REJECT_COLUMNS)
             self._database.execute(f"CREATE OR REPLACE TEMP TABLE {REJECTS} ({columns})")
+
+    @contextmanager
+    def expecting(self, files: Sequence[StoredFile]) -> Iterator[None]:
+        """Announce the files that the block reads, in order, so that small ones share a query.
+
+        The rows that are kept in the block are all in their batches once it has ended.
+        """
+        if self._may_join():
+            self._expected = {file.path: file for file in files}
+        try:
+            yield
+            with query_errors():
+                self._accepted.flush()
+        finally:
+            self._expected, self._joined = {}, {}
 
     def read(
         self,
@@ -92,10 +126,15 @@ class FileChecker:
         that the table's metadata gives it.
         """
         strategy = strategy or self._strategy_for(file)
-        with query_errors(), self._opened(file) as reading:
+        if file.path in self._expected:
+            with query_errors():
+                self._join_from(file)
+        if rows_of_file := self._joined.get(file.path):
+            return FileOutcome(file, len(rows_of_file))
+        with query_errors(), self._opened(file) as reading, self._hashing(file, reading.file):
             rejected_by_spark = 0
             if self._spark_rules:
-                self._apply_rules(self._spark_rules, replace(reading, log=_Silence()))
+                self._apply_rules(self._spark_rules, replace(reading, log=Warnings()))
                 [(rejected_by_spark,)] = self._database.run(
                     f"SELECT count(sl_reason) FROM {CHECKED}"
                 )
@@ -107,8 +146,7 @@ class FileChecker:
             self._missing[file.path] = self.rules.columns_made_from(rows.missing_columns)
             if strategy in _ONE_ROW_A_KEY:
                 set_load_time(self._database, time.time())
-                key = self._table.metadata.write_strategy.key or self._table.primary_key
-                self.rules.reject_empty_keys(self._database, key, cast(Path, file.path))
+                self.rules.reject_empty_keys(self._database, self._key, cast(Path, file.path))
             outcome = self._judge(file, rows, strategy)
         if (more := rejected_by_spark - outcome.rejected) > 0:
             self._job.warning(
@@ -118,23 +156,30 @@ class FileChecker:
             )
         return outcome
 
-    def keep(self, path: str, loaded_at: float, batch: int, *, alone: bool) -> str:
+    def keep(
+        self, file: StoredFile, path: str, loaded_at: float, batch: int, *, alone: bool
+    ) -> str:
         """Add the good rows of the file just read to a batch, and return that batch's relation.
 
         Scripts see `path` as the file's path, and `loaded_at` as the present time. `alone` says
         that no other file is read before the rows are written, which spares a copy of them.
         """
-        query = self.rules.finished(cast(Path, path), self._files_kept)
         if alone and not self.rules.computes:
-            return f"({query})"
-        verb = f"INSERT INTO {_ACCEPTED}"
-        if not self._files_kept:
-            verb = f"CREATE OR REPLACE TEMP TABLE {_ACCEPTED} AS"
+            return f"({self.rules.finished(cast(Path, path), 0)})"
         with query_errors():
-            set_load_time(self._database, loaded_at)
-            self._database.execute(f"{verb} SELECT *, {batch} AS sl_batch FROM ({query})")
-        self._files_kept += 1
-        return f"(FROM {_ACCEPTED} WHERE sl_batch = {batch})"
+            if rows := self._joined.get(file.path):
+                self._accepted.add_joined(rows, path, loaded_at, batch)
+            else:
+                self._accepted.add_checked(path, loaded_at, batch)
+        return self.rows_of(batch, batch)
+
+    def rows_of(self, first: int, last: int) -> str:
+        """Return the relation of the batches from `first` to `last`, none of which is `alone`."""
+        return self._accepted.relation(first, last)
+
+    def content_hash(self, file: StoredFile) -> str | None:
+        """Return the SHA-256 of a file as it was when it was read, whether or not it failed."""
+        return self._hashes.get(file.path)
 
     def missing_columns(self, file: StoredFile) -> tuple[str, ...]:
         """Return the table's columns that a file, read since `start`, lacked altogether.
@@ -148,6 +193,77 @@ class FileChecker:
         with query_errors():
             rows = self._database.run(f"SELECT file, count(*) FROM {REJECTS} GROUP BY file")
         return dict(rows)
+
+    @property
+    def _key(self) -> Sequence[str]:
+        """The columns that no row may leave empty, under a strategy that the table may use."""
+        declared = self._table.metadata.write_strategy
+        is_keyed = any(name in _ONE_ROW_A_KEY for name in declared.types or [declared.type])
+        return (declared.key or self._table.primary_key) if is_keyed else ()
+
+    def _may_join(self) -> bool:
+        """Tell whether a row's verdict is the same in whatever file it stands."""
+        has_structs = any(attribute.attributes for attribute in self.rules.fields)
+        computes_key = self.rules.computes and self._key
+        return can_be_joined(self._metadata) and not (
+            has_structs or computes_key or self._spark_rules
+        )
+
+    def _join_from(self, first: StoredFile) -> None:
+        """Check the small files that are expected next, starting with this one, together."""
+        files, size = [], 0
+        for file in dropwhile(lambda each: each.path != first.path, self._expected.values()):
+            if file.size <= SMALL_FILE_BYTES:
+                files.append(file)
+                size += file.size
+            if not 0 < len(files) < _MOST_JOINED or size > _JOINED_BYTES:
+                break
+        if len(files) < _FEWEST_JOINED:
+            return
+        alike: list[tuple[StoredFile, Lines]] = []
+        size = 0
+        for file in files:
+            with self._opened(file) as reading:
+                self._hashes[file.path] = file_hash(reading.file)
+                lines = as_lines(reading)
+            if lines and alike and (lines.header != alike[0][1].header or size > _JOINED_BYTES):
+                break
+            del self._expected[file.path]
+            if lines:
+                alike.append((file, lines))
+                size += len(lines.rows)
+        self._check_together(alike)
+
+    def _check_together(self, files: Sequence[tuple[StoredFile, Lines]]) -> None:
+        if len(files) < _FEWEST_JOINED:
+            return
+        with self._database.scratch_folder() as scratch:
+            # Warnings name the file that is read.
+            name = f"{files[0][0].name[:50]} (like the {len(files) - 1} files after it)"
+            reading = self._reading(scratch / name, scratch)
+            lines = [each for _, each in files]
+            checked = check_joined(self._read, self.rules, reading, lines, self._key)
+        if not checked:
+            # Some file is not as plain as it looked. Halving keeps it from holding up the others.
+            half = len(files) // 2
+            self._expected = {file.path: file for file, _ in files[half:]} | self._expected
+            self._check_together(files[:half])
+            return
+        self._accepted.take_checked_as_joined()
+        pairs = zip(files, checked.rows, strict=True)
+        self._joined = {file.path: rows for (file, _), rows in pairs if rows}
+        for warning in checked.warnings:
+            self._job.warning(warning)
+
+    @contextmanager
+    def _hashing(self, file: StoredFile, local: Path) -> Iterator[None]:
+        """Hash a file in a thread, while the block reads it."""
+        with ThreadPoolExecutor(1, "hash") as pool:
+            hashing = pool.submit(file_hash, local)
+            try:
+                yield
+            finally:
+                self._hashes[file.path] = hashing.result()
 
     def _strategy_for(self, file: StoredFile) -> StrategyName:
         declared = self._table.metadata.write_strategy
@@ -179,24 +295,28 @@ class FileChecker:
             timezone=self._job.application.timezone,
             native=False,
             dialect=target.dialect,
-            log=_Silence(),
+            log=Warnings(),
         )
 
     @contextmanager
     def _opened(self, file: StoredFile) -> Iterator[FileToRead]:
         with self._database.scratch_folder() as scratch:
-            yield FileToRead(
-                file=self._job.storage.local_file(file.path, scratch / "download"),
-                metadata=self._metadata,
-                attributes=self.rules.fields,
-                types=self._job.reader.types,
-                database=self._database,
-                scratch=scratch,
-                log=self._job,
-                native=self.rules.native,
-                private=self.rules.private,
-                shows_values=self._job.shows_values,
+            yield self._reading(
+                self._job.storage.local_file(file.path, scratch / "download"), scratch
             )
+
+    def _reading(self, file: Path, scratch: Path) -> FileToRead:
+        return FileToRead(
+            file=file,
+            metadata=self._metadata,
+            attributes=self.rules.fields,
+            types=self._job.reader.types,
+            database=self._database,
+            scratch=scratch,
+            log=self._job,
+            native=self.rules.native,
+            private=self.rules.private,
+        )
 
     def _apply_rules(self, rules: TableRules, reading: FileToRead) -> FileRows | None:
         """Fill the checked table in the first of the reader's ways that DuckDB finds valid."""

@@ -16,9 +16,9 @@ from starlake_dagster.engine.columns.fields import (
     unmarked,
 )
 from starlake_dagster.engine.columns.sha512 import hash_column
-from starlake_dagster.engine.columns.totals import reject_totals
+from starlake_dagster.engine.columns.totals import may_be_label, reject_totals
 from starlake_dagster.engine.columns.type_advice import refuse_doubtful_points, type_advice
-from starlake_dagster.engine.columns.unusual_text import unusual_text
+from starlake_dagster.engine.columns.unusual_text import is_unusual, unusual_text
 from starlake_dagster.engine.readers.source import DECIMAL_COMMA, FileField, FileRows, LocalDatabase
 from starlake_dagster.model.command import Log
 from starlake_dagster.model.loads import Metadata, Table
@@ -32,7 +32,7 @@ from starlake_dagster.sql.quoting import identifier, literal
 # in a table with a DECIMAL column, the index of a field that lost decimals if one did.
 CHECKED = "temp.main.sl_checked"
 ARRIVAL = "sl_arrival"
-_ROWS_IN_A_FILE = 2**40
+ROWS_IN_A_FILE = 2**40
 _REASONS_EXAMINED = 1000
 _COLUMNS_ADVISED = 5
 
@@ -82,8 +82,13 @@ class TableRules:
                 f"DuckDB cannot run one of its types, scripts or filters: {cause.rstrip('.')}"
             ) from None
 
-    def check(self, database: LocalDatabase, source: FileRows | None) -> None:
-        """Fill the checked table from a source, or leave it empty."""
+    def check(
+        self, database: LocalDatabase, source: FileRows | None, *, examine: bool = True
+    ) -> None:
+        """Fill the checked table from a source, or leave it empty.
+
+        To `examine` is to reject totals rows, and to warn of rounding and of unusual text.
+        """
         source = source or FileRows("(SELECT '' AS c WHERE false)", self._same_fields)
         rules = self._field_rules(source)
         rounded = [
@@ -96,10 +101,27 @@ class TableRules:
         for index, attribute in enumerate(self.fields):
             if privacy_method(attribute) == "SHA512":
                 hash_column(database, CHECKED, f"v{index}")
-        if rounded:
+        if rounded and examine:
             self._warn_of_rounding(database)
-        if source.file_name:
+        if source.file_name and examine:
             self._examine(database, source.file_name)
+
+    def doubtful_rows(self, database: LocalDatabase, last_rows: Sequence[int]) -> list[int]:
+        """Return the checked rows that are rejected, or that examining them might report.
+
+        `last_rows` are those that end a file, and may so be a total with no label.
+        """
+        types = database.columns(CHECKED)
+        texts = {f"v{n}": each for n, each in enumerate(self.fields) if types[f"v{n}"] == "VARCHAR"}
+        doubts = [
+            "sl_reason IS NOT NULL",
+            f"CASE WHEN v0 IS NULL THEN list_position({list(last_rows)}, rowid) > 0 END",
+            *(is_unusual(column, attribute) for column, attribute in texts.items()),
+            *([may_be_label(list(texts))] if texts else []),
+            *(["sl_rounded IS NOT NULL"] if "sl_rounded" in types else []),
+        ]
+        query = f"SELECT rowid FROM {CHECKED} WHERE {' OR '.join(doubts)}"
+        return [row for (row,) in database.run(query)]
 
     def advice(self, database: LocalDatabase, source: FileRows) -> list[str]:
         """Return, for a checked file with rejected rows, the types that would read its values.
@@ -120,11 +142,14 @@ class TableRules:
         places = [place for (place,) in blamed]
         return list(type_advice(database, texts, self.fields, places, self._types))
 
-    def finished(self, file: Path, position: int) -> str:
-        """Return the query of the good rows as the table stores them, with their arrival."""
+    def finished(self, file: Path, position: int, table: str = CHECKED, where: str = "true") -> str:
+        """Return the query of the good rows as the table stores them, with their arrival.
+
+        They are the rows of `table`, which is the checked table or a copy, that meet `where`.
+        """
         values = [f"v{index}" for index in range(len(self.fields))]
-        arrival = {ARRIVAL: f"rowid + {position * _ROWS_IN_A_FILE}"}
-        good = f"{CHECKED} WHERE sl_reason IS NULL"
+        arrival = {ARRIVAL: f"rowid + {position * ROWS_IN_A_FILE}"}
+        good = f"{table} WHERE sl_reason IS NULL AND {where}"
         return self._stored.query(values, good, literal(str(file)), **arrival)
 
     def reject_empty_keys(self, database: LocalDatabase, key: Sequence[str], file: Path) -> None:

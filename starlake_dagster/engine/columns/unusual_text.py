@@ -9,6 +9,20 @@ from starlake_dagster.model.writing import Attribute
 ROWS_EXAMINED = 100_000
 
 
+def is_unusual(column: str, attribute: Attribute) -> str:
+    """Return the SQL that tells whether `unusual_text` would warn of a column's value."""
+    is_padded = "false" if "trim" in attribute.model_fields_set else _is_padded(column)
+    return f"{is_padded} OR {_is_decomposed(column)}"
+
+
+def _is_padded(text: str) -> str:
+    return f"starts_with({text}, ' ') OR ends_with({text}, ' ')"
+
+
+def _is_decomposed(text: str) -> str:
+    return f"CASE WHEN strlen({text}) <> length({text}) THEN nfc_normalize({text}) <> {text} END"
+
+
 def unusual_text(
     database: LocalDatabase, table: str, texts: Mapping[str, Attribute]
 ) -> Iterator[str]:
@@ -21,8 +35,7 @@ def unusual_text(
     )
     attributes = list(texts.values())
     for place, padded, decomposed in database.run(
-        "SELECT place, min(n) FILTER (starts_with(v, ' ') OR ends_with(v, ' ')), "
-        "min(n) FILTER (CASE WHEN strlen(v) <> length(v) THEN nfc_normalize(v) <> v END) "
+        f"SELECT place, min(n) FILTER ({_is_padded('v')}), min(n) FILTER ({_is_decomposed('v')}) "
         f"FROM ({cells}) GROUP BY place ORDER BY place"
     ):
         attribute = attributes[place]

@@ -16,6 +16,7 @@ from starlake_dagster.engine.inference.samples import describe
 from starlake_dagster.engine.inference.value_types import TypeChooser
 from starlake_dagster.engine.readers import reader_for
 from starlake_dagster.engine.readers.source import FileFault, FileToRead
+from starlake_dagster.engine.small_files import Warnings
 from starlake_dagster.model.loads import Metadata, Table
 from starlake_dagster.model.writing import Type
 from starlake_dagster.sql.quoting import literal
@@ -50,14 +51,6 @@ class _ScratchDatabase:
         return {row[0]: row[1] for row in self.run(f"DESCRIBE {relation}")}
 
 
-class _Warnings(list[str]):
-    def info(self, msg: str, /) -> None:
-        pass
-
-    def warning(self, msg: str, /) -> None:
-        self.append(msg)
-
-
 def infer_table(
     file: Path,
     *,
@@ -80,7 +73,7 @@ def infer_table(
         duckdb.connect(config={"temp_directory": f"{folder}/spill"}) as connection,
     ):
         connection.execute("SET enable_progress_bar = false; SET TimeZone = 'UTC'")
-        database, log = _ScratchDatabase(connection), _Warnings()
+        database, log = _ScratchDatabase(connection), Warnings()
         chooser = TypeChooser(database, types, log)
         sample = FileToRead(
             file,

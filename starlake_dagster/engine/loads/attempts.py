@@ -69,7 +69,9 @@ class Attempts:
         self._writer.start()
         for name in (name for name, each in self.retried.items() if each.rejected):
             self._writer.rejected.delete_last_of(name)
-        batches = self._read(list(self._batches(files)), rebuild)
+        batches = list(self._batches(files))
+        with self._writer.expecting([file for batch in batches for file in batch.files]):
+            batches = self._read(batches, rebuild)
         if rebuild or len(batches) > 1:
             try:
                 self._publish(batches, rebuild=rebuild, anew=anew, withdraw=withdraw)
@@ -101,7 +103,8 @@ class Attempts:
             delivery = book.new(
                 file,
                 self._archive.free_path(file.name, taken),
-                content_hash=content_hash(job, file),
+                # Reading the file hashes it, unless that is needed first.
+                content_hash=content_hash(job, file) if file.name in names else None,
                 strategy=writer.chosen_strategy(file),
                 rules_digest=self._digest,
             )

@@ -3,15 +3,15 @@
 import hashlib
 import re
 import tempfile
-from collections.abc import Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timezone
 from pathlib import Path
 
 from starlake_dagster.engine.adaptive_strategy import choose_strategy
 from starlake_dagster.engine.columns.rows import ARRIVAL
-from starlake_dagster.engine.file_checks import REJECTS, FileChecker
+from starlake_dagster.engine.file_checks import REJECTS, FileChecker, file_hash
 from starlake_dagster.engine.job import Job, Target
 from starlake_dagster.engine.load_writing import write_loaded_rows
 from starlake_dagster.engine.readers.source import FileFault, UnsupportedRule
@@ -28,8 +28,6 @@ from starlake_dagster.sql.write_strategies import StrategyError, check_strategy,
 from starlake_dagster.warehouse.duckdb.database import query_errors
 from starlake_dagster.warehouse.errors import QueryError
 from starlake_dagster.warehouse.interface import Warehouse
-
-_HASHED_AT_A_TIME = 1 << 20
 
 
 class FileChanged(RunError):
@@ -54,6 +52,8 @@ class Batch:
     replaces: list[Delivery] = field(default_factory=list)
     # The relation of their good rows, in the local database.
     rows: str = ""
+    # Its place in the order in which batches were read.
+    number: int = 0
     is_blank: bool = True
     # The columns that none of the files has.
     lacking: tuple[str, ...] = ()
@@ -70,14 +70,8 @@ def rules_digest(job: Job, table: Table) -> str:
 
 def content_hash(job: Job, file: StoredFile) -> str:
     """Return the SHA-256 of a file's bytes."""
-    digest = hashlib.sha256()
-    with (
-        tempfile.TemporaryDirectory() as scratch,
-        job.storage.local_file(file.path, Path(scratch)).open("rb") as content,
-    ):
-        while block := content.read(_HASHED_AT_A_TIME):
-            digest.update(block)
-    return digest.hexdigest()
+    with tempfile.TemporaryDirectory() as scratch:
+        return file_hash(job.storage.local_file(file.path, Path(scratch)))
 
 
 class BatchWriter:
@@ -120,13 +114,20 @@ class BatchWriter:
         # A file with nothing in it is more likely an accident than an order to empty a table.
         return "APPEND" if batch.is_blank and name == "OVERWRITE" else name
 
+    def expecting(self, files: Sequence[StoredFile]) -> AbstractContextManager[None]:
+        """Return the block within which batches are read, given all their files in order."""
+        return self._checker.expecting(files)
+
     def read(self, batch: Batch, *, alone: bool = False, archived_from: str | None = None) -> None:
         """Check a batch's files and keep their good rows, or raise BatchFault.
+
+        Each delivery gets its counts and its file's hash.
 
         `alone` says that no other batch is read before this one is written. For an archived
         batch, scripts see the files in the folder `archived_from`, as they did the first time.
         """
         self._batches_read += 1
+        batch.number = self._batches_read
         for index, (file, delivery) in enumerate(zip(batch.files, batch.deliveries, strict=True)):
             doing = "Reading {} for {}" if archived_from else "Loading {} into {}"
             self._job.info(doing.format(file.name, self._target.label))
@@ -135,29 +136,36 @@ class BatchWriter:
                 outcome = self._checker.read(file, is_filled, delivery.strategy)
                 path = f"{archived_from or file.folder}/{file.name}"
                 batch.rows = self._checker.keep(
-                    path, delivery.loaded_at, self._batches_read, alone=alone
+                    file, path, delivery.loaded_at, batch.number, alone=alone
                 )
             except (FileFault, QueryError) as error:
                 self.require_unchanged([file])
                 rejected = self._checker.rejected_counts().get(file.name, 0)
-                batch.deliveries[index] = replace(delivery, rejected=rejected)
+                batch.deliveries[index] = replace(
+                    delivery, rejected=rejected, content_hash=self._checker.content_hash(file)
+                )
                 raise BatchFault(self.cause_of(error), file) from None
             counts = (outcome.accepted, outcome.rejected) if outcome else (0, 0)
-            batch.deliveries[index] = replace(delivery, accepted=counts[0], rejected=counts[1])
+            batch.deliveries[index] = replace(
+                delivery,
+                accepted=counts[0],
+                rejected=counts[1],
+                content_hash=self._checker.content_hash(file),
+            )
             batch.is_blank &= outcome is None
         lacking = [set(self._checker.missing_columns(file)) for file in batch.files]
         batch.lacking = tuple(sorted(set.intersection(*lacking)))
 
     def write(self, batches: Sequence[Batch], *, anew: bool) -> None:
         """Write batches in their order, within the caller's transaction."""
-        for index, batch in enumerate(batches):
+        for index, (batch, rows) in enumerate(self._writes(batches)):
             first = batch.deliveries[0]
             ignored = write_loaded_rows(
                 self._job,
                 self._table,
                 self._target,
                 self._warehouse,
-                batch.rows,
+                rows,
                 self._checker.rules.columns,
                 strategy=self._strategy.model_copy(update={"type": self.strategy_of(batch)}),
                 moment=datetime.fromtimestamp(first.loaded_at, timezone.utc),
@@ -184,7 +192,9 @@ class BatchWriter:
         if not names:
             return {}
         listed = ", ".join(map(identifier, names))
-        rows = " UNION ALL ".join(f"SELECT {listed} FROM {batch.rows}" for batch in batches)
+        rows = " UNION ALL ".join(
+            f"SELECT {listed} FROM {rows}" for _, rows in self._writes(batches)
+        )
         ends = (f"epoch({end}({identifier(name)}))" for name in names for end in ("min", "max"))
         with query_errors():
             (found,) = self._warehouse.local_database().run(
@@ -219,6 +229,24 @@ class BatchWriter:
             what = name[0] if name else "The database refused a value"
             return f"{what}. Its text is withheld: it may quote private data."
         return f"{self._job.shown(error).rstrip('.')}."
+
+    def _writes(self, batches: Sequence[Batch]) -> Iterator[tuple[Batch, str]]:
+        """Yield the first batch and the rows of each write. A run of plain appends is one write."""
+        has_hooks = self._table.presql or self._table.postsql
+        may_merge = self._strategy.on == "TARGET" and not has_hooks
+        runs: list[list[Batch]] = []
+        for batch in batches:
+            last = runs[-1][-1] if runs and may_merge else None
+            follows = last and last.number and last.number + 1 == batch.number
+            if last and follows and self.strategy_of(last) == self.strategy_of(batch) == "APPEND":
+                runs[-1].append(batch)
+            else:
+                runs.append([batch])
+        for first, *others in runs:
+            yield (
+                first,
+                self._checker.rows_of(first.number, others[-1].number) if others else first.rows,
+            )
 
     def _choose(self, file: StoredFile) -> StrategyName:
         zone = self._job.application.timezone

@@ -1,12 +1,11 @@
 """Reads a load's deliveries from its archive again, to make the table anew."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from itertools import groupby
 
 from starlake_dagster.engine.job import Job, Target
 from starlake_dagster.engine.loads.archive import Archive
-from starlake_dagster.engine.loads.batches import Batch, BatchFault, BatchWriter, content_hash
+from starlake_dagster.engine.loads.batches import Batch, BatchFault, BatchWriter
 from starlake_dagster.errors import first_few, refusal
 from starlake_dagster.model.deliveries import Delivery
 from starlake_dagster.model.files import StoredFile
@@ -38,7 +37,11 @@ class Replay:
         if any(map(self._leaves_nothing, then)):
             return batches
         if not self._overwrites:
-            self._files_of(loaded)
+            files = self._files_of(loaded)
+            read = {number for numbers in self._read for number in numbers}
+            pairs = zip(files, loaded, strict=True)
+            with self._writer.expecting([file for file, each in pairs if each.number not in read]):
+                return [self._batch(group) for group in groups]
         for group in reversed(groups):
             batches.append(self._batch(group))
             if self._leaves_nothing(batches[-1]):
@@ -61,10 +64,8 @@ class Replay:
     def _batch(self, group: list[Delivery]) -> Batch:
         if (key := tuple(each.number for each in group)) not in self._read:
             files = self._files_of(group)
-            # An archived file may have been corrected since it was loaded.
-            hashes = (content_hash(self._job, file) for file in files)
-            hashed = [replace(each, content_hash=h) for each, h in zip(group, hashes, strict=True)]
-            batch = Batch(files, hashed)
+            # An archived file may have been corrected since it was loaded. Reading hashes it anew.
+            batch = Batch(files, list(group))
             try:
                 self._writer.read(batch, archived_from=self._ingesting)
             except BatchFault as fault:

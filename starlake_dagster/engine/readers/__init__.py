@@ -7,7 +7,7 @@ from pydantic import ValidationError
 
 from starlake_dagster.engine.readers.csv import read_delimited
 from starlake_dagster.engine.readers.fixed_width import read_fixed_width
-from starlake_dagster.engine.readers.json import read_json
+from starlake_dagster.engine.readers.json import JSON_FORMATS, read_json
 from starlake_dagster.engine.readers.nested_keys import with_nested_keys
 from starlake_dagster.engine.readers.packing import is_workbook, unpacked
 from starlake_dagster.engine.readers.parquet import read_parquet
@@ -28,7 +28,7 @@ _READERS: dict[str, Reader] = {
     "POSITION": read_fixed_width,
     "XML": read_xml,
     "PARQUET": read_parquet,
-    **dict.fromkeys(("JSON", "JSON_ARRAY", "JSON_FLAT", "SIMPLE_JSON"), read_json),
+    **dict.fromkeys(JSON_FORMATS, read_json),
 }
 # Options of Spark's and DuckDB's readers that stand for a key of `metadata`.
 _SAME_AS = {

@@ -30,6 +30,7 @@ from starlake_dagster.model import limits
 from starlake_dagster.model.writing import Attribute
 from starlake_dagster.sql.column_types import is_struct, value_type
 
+JSON_FORMATS = ("JSON", "JSON_ARRAY", "JSON_FLAT", "SIMPLE_JSON")
 _SMALLEST_BUFFER = 16 << 20
 _FAULT = (
     "CASE WHEN json IS NULL THEN 'it is not valid JSON' "

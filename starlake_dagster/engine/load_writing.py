@@ -53,13 +53,11 @@ def write_loaded_rows(
     if warehouse.dialect == "postgres":
         if problems := list(column_name_problems(table.file, columns)):
             raise ProjectError(*problems)
-    warehouse.create_missing(target.schema, {})
-    warehouse.use_schema(target.schema)
     stored = dict(map(warehouse.stored_column, columns, columns.values()))
     first_columns = stored | missing_from(history_types(warehouse, strategy), stored)
     scripts = (*table.presql, *table.postsql)
     writable = WritableTable(warehouse, target, job)
-    writable.require_own_name()
+    writable.enter_schema()
     if anew and writable.kind:
         writable.start_empty(first_columns, hooks=scripts)
     hooks = ProjectSql(job, target, warehouse, [table.file])

@@ -62,13 +62,19 @@ class WritableTable:
         self._job = job
         self.editor = warehouse.editor(target.schema, target.table, job, self._is_project_view)
 
-    def require_own_name(self) -> None:
-        """Refuse a name that PostgreSQL would cut to that of another table of the project."""
-        if self._warehouse.dialect == "postgres":
-            target = self._target
+    def enter_schema(self) -> None:
+        """Make bare names mean the tables of its schema, which is created if need be.
+
+        A name that PostgreSQL would cut to that of another table of the project is refused.
+        """
+        target, warehouse = self._target, self._warehouse
+        if warehouse.dialect == "postgres":
             place = (target.schema, target.table)
             if problems := list(table_name_problems(target.declared_in, place, self._outputs())):
                 raise ProjectError(*problems)
+        if not self.kind:
+            warehouse.create_missing(target.schema, {})
+        warehouse.use_schema(target.schema)
 
     def start_empty(
         self,

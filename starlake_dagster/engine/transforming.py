@@ -1,4 +1,4 @@
-"""`transform`: runs one task's SQL in one transaction."""
+"""Runs a transform's SQL, and writes its result to its table."""
 
 from collections.abc import Collection, Mapping
 
@@ -86,10 +86,8 @@ class TransformWriter:
             replacing: A SQL condition on the table. Its rows are deleted before any SQL runs.
             shows_values: Whether an error may quote the key that the query gives twice.
         """
-        self._warehouse.create_missing(self._target.schema, {})
-        self._warehouse.use_schema(self._target.schema)
         table = self._table()
-        table.require_own_name()
+        table.enter_schema()
         if replacing and not anew and table.columns:
             table.delete_rows(replacing)
         try:

@@ -4,6 +4,8 @@ from itertools import count
 
 import pytest
 
+from starlake_dagster.errors import ProjectError
+
 ON_BOTH_DATABASES = True
 TIMED = ["UPSERT_BY_KEY_AND_TIMESTAMP", "SCD2"]
 COLUMNS = {"id": "int", "at": "int", "v": "string"}
@@ -78,6 +80,8 @@ def test_transform_that_repeats_a_key_fails_and_names_it(cli):
 
     assert "gives the key id = 7 more than once" in transform(cli, twice, "UPSERT_BY_KEY").err
     assert cli.items() == [(1, 1, "a")]
+    with pytest.raises(ProjectError, match=r"a key \(id\) more than once"):
+        cli.step(preview_rows=0)
     transform(cli, twice, "DELETE_THEN_INSERT")
     assert cli.items() == [(1, 1, "b"), (7, 1, "c"), (7, 2, "d")]
     transform(cli, twice, "UPSERT_BY_KEY", on="SOURCE_AND_TARGET")
@@ -99,6 +103,25 @@ def test_transform_with_a_null_key_fails(cli, kind):
 
     transform(cli, "(1, 1, 'a'), (coalesce(NULL, 0), 1, 'b')", kind)
     assert current(cli, kind) == [(0, "b"), (1, "a")]
+
+
+@pytest.mark.parametrize("kind", ["UPSERT_BY_KEY", *TIMED])
+def test_file_that_lacks_a_column_leaves_its_stored_values(cli, kind):
+    cli.declare(COLUMNS | {"w": "string", "loud": {"script": "upper(w)"}}, keyed(kind))
+    load(cli, "1,1,a,kept", header="id,at,v,w")
+    load(cli, "1,2,b", "2,2,c")
+
+    assert current(cli, kind, "v, w, loud") == [(1, "b", "kept", "KEPT"), (2, "c", None, None)]
+
+
+@pytest.mark.parametrize("kind", TIMED)
+def test_rows_that_are_older_than_the_tables_are_counted(cli, kind):
+    cli.declare(COLUMNS, keyed(kind))
+    load(cli, "1,5,a", "2,5,b")
+    cli.deliver("id,at,v\n1,4,old\n1,,undated\n2,5,b\n3,1,first\n3,2,second\n", "items-last.csv")
+
+    assert cli.step().deliveries[-1].ignored == 2
+    assert current(cli, kind) == [(1, "a"), (2, "b"), (3, "second")]
 
 
 def test_upsert_leaves_the_columns_that_the_owner_added(cli):

@@ -34,6 +34,15 @@ def test_rules_follow_each_edit_and_leave_nothing_behind(cli, postgres, analyst)
     assert postgres.rows("TABLE audit.dagster_grants") == []
 
 
+def test_edit_takes_effect_in_a_load_that_has_no_file(cli, postgres, analyst):
+    cli.declare(acl=viewer(analyst))
+    load(cli, "id,name\n1,a\n2,b\n")
+    cli.declare(acl=viewer(analyst), rls=seeing("id = 2", analyst))
+    cli.step()
+
+    assert read_as(postgres, analyst, "TABLE shop.items") == [(2, "b")]
+
+
 def test_what_the_owner_granted_is_never_taken_back(cli, postgres, analyst):
     build(cli, "mart.pay", PAY.format("region"))
     postgres.rows(

@@ -12,7 +12,7 @@ import pytest
 
 from starlake_dagster.errors import RunError
 from tests.daemon import Deployment
-from tests.engine.driving import FULL_REFRESH, LOAD, attributes
+from tests.engine.driving import FULL_REFRESH, attributes
 
 pytestmark = pytest.mark.postgres
 
@@ -157,10 +157,10 @@ def test_expectation_cannot_write(cli, project):
         "metadata/expectations/c.j2",
         "{% macro wipe() %}SELECT 0; DELETE FROM sl_this{% endmacro %}",
     )
-    cli.declare()
+    cli.declare(expectations=[{"expect": "wipe()", "failOnError": False}])
     cli.deliver("id,name\n1,a\n")
 
-    assert not cli.run(*LOAD, expectations=("wipe()",)).expectations[0].passed
+    assert not cli.step().result.expectations[0].passed
     assert cli.items() == [(1, "a")]
 
 
@@ -171,13 +171,13 @@ def test_second_run_of_a_table_waits_while_other_tables_go_ahead(cli, project, p
     with ThreadPoolExecutor() as pool:
         with gate(postgres) as blocking:
             cli.declare(postsql=[blocking])
-            first = pool.submit(cli.run, *LOAD)
+            first = pool.submit(cli.step, "shop.items")
             wait_until(lambda: is_running(postgres, "pg_advisory_xact"))
-            second = pool.submit(cli.run, *LOAD)
-            wait_until(lambda: is_running(postgres, "pg_advisory_lock"))
-            assert cli.run("load", "--tables", "others").load.accepted == 1
+            second = pool.submit(cli.step, "shop.items")
+            wait_until(lambda: is_running(postgres, "pg_advisory_xact_lock("))
+            assert cli.step("shop.others").result.load.accepted == 1
 
-        assert [run.result().load.accepted for run in (first, second)] == [1, 0]
+        assert sum(run.result().status == "written" for run in (first, second)) == 1
     assert cli.items() == [(1, "a")]
 
 
@@ -196,11 +196,13 @@ def test_incremental_transform_waits_for_rows_that_are_stamped_and_not_committed
 
     with ThreadPoolExecutor() as pool, gate(postgres) as blocking:
         cli.declare(columns, postsql=[blocking])
-        pool.submit(cli.run, *LOAD)
+        pool.submit(cli.step, "shop.items")
         wait_until(lambda: is_running(postgres, "pg_advisory_xact"))
         time.sleep(1)  # An interval ends on a whole second.
         reader = pool.submit(transform)
-        wait_until(lambda: is_running(postgres, "pg_advisory_lock") or reader.done())
+        wait_until(
+            lambda: is_running(postgres, "pg_advisory_xact_lock_shared(_____") or reader.done()
+        )
 
     assert (reader.result(), project.rows("FROM mart.log ORDER BY ALL")) == (True, [(1,), (2,)])
 
@@ -210,7 +212,7 @@ def test_first_runs_in_an_empty_database_do_not_collide(cli, project):
 
     def run(number):
         start.wait()
-        return cli.run("transform", "--name", f"mart.t{number}").table.preview
+        return cli.step(f"mart.t{number}").result.table.preview
 
     for number in range(6):
         project.task(f"mart.t{number}", f"SELECT {number} AS n")
@@ -225,13 +227,11 @@ def test_load_cut_off_by_a_restart_loses_and_doubles_nothing(cli, postgres):
     cli.deliver("id,name\n3,c\n", "items-3.csv", age=10)
     with ThreadPoolExecutor() as pool, gate(postgres) as blocking:
         cli.declare(postsql=[blocking])
-        running = pool.submit(cli.run, *LOAD)
+        running = pool.submit(cli.step, "shop.items")
         wait_until(lambda: is_running(postgres, "pg_advisory_xact"))
         postgres.server.stop()
         postgres.server.start()
-        assert running.exception().retryable
-        assert "stopped at items-2.csv" in str(running.exception())
-    cli.ok("load")
+        assert running.result().status == "written"
 
     assert (cli.items(), len(cli.rejected())) == ([(1, "a"), (2, "b"), (3, "c")], 1)
 
@@ -263,7 +263,7 @@ def test_connection_that_fails_says_why_without_the_password_and_moves_no_file(
         cli.declare()
         cli.deliver("id,name\n1,a\n")
         with pytest.raises(RunError, match=words) as caught:
-            cli.run(*LOAD)
+            cli.step("shop.items")
 
     assert "pw" not in str(caught.value)
     assert (caught.value.retryable, cli.files("stage")) == (fault == "port", ["items.csv"])

@@ -35,11 +35,11 @@ def test_change_behind_an_idle_reader_names_it_and_holds_no_other_reader_up(
             message = transform(cli, "mart.t", sql, **keys).err
         assert f"process {idle.info.backend_pid}, user {USER}, idle in transaction" in message
 
-        patient = pool.submit(cli.run, "transform", "--name", "mart.t")
+        patient = pool.submit(cli.step, "mart.t")
         wait_until(lambda: is_waiting(postgres, "dagster-starlake"))
         assert postgres.rows("TABLE mart.t") == [(1,)]
 
-    assert patient.result().table.preview[0][0] == "2"
+    assert patient.result().result.table.preview[0][0] == "2"
 
 
 def test_views_that_read_each_other_can_change_at_the_same_time(cli, project, postgres):
@@ -49,11 +49,7 @@ def test_views_that_read_each_other_can_change_at_the_same_time(cli, project, po
         project.task("mart.low", f"SELECT {number}::{kind} AS n", **VIEW)
         project.task("mart.high", f"SELECT n + {number} AS n FROM mart.low", **VIEW)
         with ThreadPoolExecutor() as pool:
-            list(
-                pool.map(
-                    lambda name: cli.run("transform", "--name", name), ["mart.low", "mart.high"]
-                )
-            )
+            list(pool.map(lambda name: cli.step(name), ["mart.low", "mart.high"]))
 
         assert postgres.rows("TABLE mart.high") == [(2 * number,)]
 

@@ -10,6 +10,7 @@ pytestmark = pytest.mark.postgres
 
 # Steps that fail here on purpose, where the CLI exits with 0.
 FAILING = (
+    "failOnError true",
     "Only bad rows, without SL_JOB_ID",
     "A good file, then one of only bad rows",
     "One passing and one failing expectation, failOnError true",
@@ -56,6 +57,8 @@ def test_tables_and_their_types_are_the_clis_but_for_the_listed_differences(
             if not name.startswith("audit.")
         }
         code = 1 if about in FAILING else step["seen"]["exit"]
+        if about.startswith("failOnError false"):
+            code = 0  # Only the expectation's own failOnError makes it a blocking one.
         if about.startswith("Only bad rows"):
             recorded = earlier  # The CLI empties the table.
         if file.stem == "two-files-last-bad":
@@ -77,6 +80,10 @@ def test_tables_and_their_types_are_the_clis_but_for_the_listed_differences(
             assert "1 row(s) are loaded that the Starlake CLI would reject" in call.err
 
         assert call.code == code, f"{about}: {call.err}"
+        for name in recorded.keys() & {"shop.strict", "kpi.strict"}:
+            # The CLI publishes rows that fail a blocking expectation.
+            assert postgres.rows(f"SELECT to_regclass('{name}')") == [(None,)]
+            del recorded[name]
         for name, table in recorded.items():
             assert comparable(name, table_of(postgres, name)) == comparable(name, table), about
         earlier = recorded

@@ -64,3 +64,20 @@ def test_commands_at_the_same_time_have_a_connection_each(session, postgres):
     with session.connection(options, ROOT) as outer, session.connection(options, ROOT) as inner:
         assert outer is not inner
     assert (outer.closed, inner.closed) == (True, False)
+
+
+def test_transaction_of_many_writes_does_not_fill_the_servers_table_of_locks(postgres):
+    held = []
+    with postgres.connect() as connection:
+        warehouse = PostgresWarehouse(connection, postgres.options, "UTC", None)
+        with warehouse.writing("shop", "items", Log()):
+            for number in range(130):
+                result = warehouse.store_result("rows", f"SELECT {number} AS n -- the end")
+                assert warehouse.query(f"TABLE {result}") == [(number,)]
+                held += warehouse.query(
+                    "SELECT count(*) FROM pg_locks WHERE pid = pg_backend_pid()"
+                )
+            result = warehouse.store_result("rows", "SELECT 0.5::float AS n")
+            assert warehouse.query(f"TABLE {result}") == [(0.5,)]
+
+    assert held[-1] == held[-20]

@@ -50,12 +50,13 @@ class TableAccess:
         self._log = log
 
     def apply(self, acl: Sequence[Grant], rls: Sequence[RowPolicy]) -> None:
-        """Bring the table in line with its declaration. If it already is, take no lock."""
+        """Bring the table in line with its declaration. If it already is, take no lock.
+
+        With nothing declared, call this only if the list of grants exists.
+        """
         database = self._database
         if acl or rls:
             database.create_missing(self._audit_schema, {GRANTS: _COLUMNS})
-        elif not database.relation_kind(self._audit_schema, GRANTS):
-            return
         listed = {
             _Right(*row)
             for row in database.query(

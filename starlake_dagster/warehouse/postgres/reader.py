@@ -73,7 +73,10 @@ class PostgresReader(WarehouseReader):
         # The rest of the path stays, for the functions and types of extensions.
         first = literal(f"{identifier(stored_name(schema))}, ")
         rest = "coalesce(nullif(current_setting('search_path'), ''), 'pg_catalog')"
-        self.query(f"SELECT set_config('search_path', {first} || {rest}, true)")
+        self.query(
+            f"SELECT set_config('search_path', {first} || {rest}, true) "
+            f"WHERE NOT starts_with(current_setting('search_path'), {first})"
+        )
 
     @contextmanager
     def _transaction(self, *, rollback: bool = False) -> Iterator[None]:

@@ -3,6 +3,7 @@
 import logging
 import re
 import selectors
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import cached_property
@@ -14,7 +15,7 @@ from starlake_dagster.model.postgres_names import stored_name
 from starlake_dagster.sql.quoting import identifier, literal
 from starlake_dagster.warehouse.duckdb.database import Database, temporary_database
 from starlake_dagster.warehouse.interface import QueryError, RelationKind, Warehouse, column_list
-from starlake_dagster.warehouse.postgres.access import TableAccess
+from starlake_dagster.warehouse.postgres.access import GRANTS, TableAccess
 from starlake_dagster.warehouse.postgres.bulk_copy import (
     postgres_type,
     stream_as_binary,
@@ -31,6 +32,9 @@ if TYPE_CHECKING:
 
 # Rows are only passing through, so DuckDB spills them to disk long before it would by itself.
 _LOCAL_MEMORY_LIMIT = "512MB"
+# Even a dropped table holds locks until the commit, and the server has room for only a few
+# thousand. So after this many writes, a step goes to the trouble of using one table again.
+_FRESH_RESULT_TABLES = 100
 # The first words of the statements that may lock a table against its readers.
 _LOCKS_OUT_READERS = re.compile(
     r"(?i)(ALTER|DROP|TRUNCATE|LOCK|REFRESH|CLUSTER|REINDEX"
@@ -58,7 +62,8 @@ class PostgresWarehouse(PostgresWriter, Warehouse):
         self._memory_limit = memory_limit or _LOCAL_MEMORY_LIMIT
         self._log: Log = logging.getLogger(__name__)
         self._written = ""
-        self._temporary_tables: set[str] = set()
+        self._results_stored: Counter[str] = Counter()
+        self._has_no_grants = False
 
     def close(self) -> None:
         self._cleanup.close()
@@ -135,13 +140,12 @@ class PostgresWarehouse(PostgresWriter, Warehouse):
 
     def store_result(self, table: str, query: str) -> str:
         name = f"pg_temp.{table}"
-        # Even a dropped table holds locks until the commit, and the server has room for only a
-        # few thousand. So a transaction of many writes uses one table again.
-        if table in self._temporary_tables and self._has_columns_of(name, query):
+        earlier = self._results_stored[table]
+        self._results_stored[table] += 1
+        if earlier >= _FRESH_RESULT_TABLES and self._has_columns_of(name, query):
             self.execute(f"TRUNCATE {name}; INSERT INTO {name} {query}\n; ANALYZE {name}")
             return name
-        dropping = f"DROP TABLE IF EXISTS {name}; " * (table in self._temporary_tables)
-        self._temporary_tables.add(table)
+        dropping = f"DROP TABLE IF EXISTS {name}; " if earlier else ""
         # Nothing else gathers statistics on a temporary table, and joins are planned from them.
         self.execute(
             f"{dropping}CREATE TEMP TABLE {table} ON COMMIT DROP AS {query}\n; ANALYZE {name}"
@@ -190,7 +194,13 @@ class PostgresWarehouse(PostgresWriter, Warehouse):
         audit_schema: str,
         log: Log,
     ) -> None:
-        TableAccess(self, schema, table, audit_schema, log).apply(acl, rls)
+        if not (acl or rls):
+            # Only the step that holds a table adds to its grants, so one look is enough.
+            self._has_no_grants = self._has_no_grants or not self.relation_kind(
+                audit_schema, GRANTS
+            )
+        if acl or rls or not self._has_no_grants:
+            TableAccess(self, schema, table, audit_schema, log).apply(acl, rls)
 
     def stored_name(self, name: str) -> str:
         return stored_name(name)

@@ -16,7 +16,7 @@ from starlake_dagster.engine.columns.fields import (
     unmarked,
 )
 from starlake_dagster.engine.columns.sha512 import hash_column
-from starlake_dagster.engine.columns.totals import may_be_label, reject_totals
+from starlake_dagster.engine.columns.totals import HAS_TOTAL_WORD, may_be_label, reject_totals
 from starlake_dagster.engine.columns.type_advice import refuse_doubtful_points, type_advice
 from starlake_dagster.engine.columns.unusual_text import is_unusual, unusual_text
 from starlake_dagster.engine.readers.source import DECIMAL_COMMA, FileField, FileRows, LocalDatabase
@@ -117,7 +117,7 @@ class TableRules:
             "sl_reason IS NOT NULL",
             f"CASE WHEN v0 IS NULL THEN list_position({list(last_rows)}, rowid) > 0 END",
             *(is_unusual(column, attribute) for column, attribute in texts.items()),
-            *([may_be_label(list(texts))] if texts else []),
+            *([may_be_label(list(texts), HAS_TOTAL_WORD)] if texts else []),
             *(["sl_rounded IS NOT NULL"] if "sl_rounded" in types else []),
         ]
         query = f"SELECT rowid FROM {CHECKED} WHERE {' OR '.join(doubts)}"

@@ -12,7 +12,7 @@ from starlake_dagster.sql.quoting import literal
 TOTALS_ROW = "it is a totals row, which adds up other rows"
 _STEMS = "total|totaal|totaux|sum|somme|gesamt|razem|celkem|合计|合計|итого|всего"
 _WORD = rf"((grand|sub|sous|zwischen|gesamt)[ -]?)?({_STEMS})(s|e|a|me|t)?"
-_HAS_WORD = rf"(?i)(^|\PL){_WORD}(\PL|$)"
+HAS_TOTAL_WORD = rf"(?i)(^|\PL){_WORD}(\PL|$)"
 # `Total:` and `TOTAL (2 items)` are plain labels. `North Total` and `Total Recall` may be names.
 _PLAIN_LABEL = rf"(?i)^\PL*{_WORD}( g[ée]n[ée]rale?)?\s*([^\pL\s].*)?$"
 _NUMBERS = re.compile(r"(TINYINT|SMALLINT|INTEGER|BIGINT|DOUBLE|FLOAT|DECIMAL)[^[]*")
@@ -83,9 +83,12 @@ def reject_totals(database: LocalDatabase, table: str, types: dict[str, str], re
         )
 
 
-def may_be_label(texts: Sequence[str]) -> str:
-    """Return the SQL that tells whether one of a row's texts has a word such as Total."""
-    return f"regexp_matches(concat_ws(' ', {', '.join(texts)}), {literal(_HAS_WORD)})"
+def may_be_label(texts: Sequence[str], pattern: str = f"(?i){_STEMS}") -> str:
+    """Return the SQL that tells whether one of a row's texts has a word such as Total.
+
+    The default pattern also matches within words, and takes far less time to compile.
+    """
+    return f"regexp_matches(concat_ws(' ', {', '.join(texts)}), {literal(pattern)})"
 
 
 def _adds_up(candidate: _Candidate, group: Sequence[tuple[float, int]]) -> bool:
@@ -127,12 +130,14 @@ def _candidates(database: LocalDatabase, table: str, types: dict[str, str]) -> l
         "SELECT coalesce(max(rowid) FILTER (sl_reason IS NULL), -1), "
         f"coalesce(min(rowid) FILTER (sl_reason IS NOT NULL), count(*)) FROM {table}"
     )
-    is_candidate = f"({may_be_label(texts)} OR (rowid = {last} AND {first} IS NULL))"
-    # A report that has totals anywhere has some near one of its ends.
-    ends = (f"rowid > {last - _ROWS_AT_THE_END}", "rowid = 0")
-    near_ends = (f"SELECT 1 FROM {table} WHERE {end} AND {is_candidate}" for end in ends)
-    if not database.run(f"{' UNION ALL '.join(near_ends)} LIMIT 1"):
+    is_unlabelled_end = f"(rowid = {last} AND {first} IS NULL)"
+    # A report that has totals anywhere has some at its top, or near its end.
+    ends = [f"rowid > {last - _ROWS_AT_THE_END}", *(["rowid = 0"] * (last >= _ROWS_AT_THE_END))]
+    probe = f"SELECT 1 FROM {table} WHERE ({may_be_label(texts)} OR {is_unlabelled_end})"
+    if not any(database.run(f"{probe} AND {end} LIMIT 1") for end in ends):
         return []
+    has_word = may_be_label(texts, HAS_TOTAL_WORD)
+    is_candidate = f"({has_word} OR {is_unlabelled_end})"
     labels = f"[regexp_matches(t, {literal(_PLAIN_LABEL)}) FOR t IN [{', '.join(texts)}]]"
     numbers = [
         f"TRY_CAST({name} AS DOUBLE)" if kind == "VARCHAR" or _NUMBERS.fullmatch(kind) else "NULL"
@@ -144,13 +149,13 @@ def _candidates(database: LocalDatabase, table: str, types: dict[str, str]) -> l
         f"SELECT rowid AS n, coalesce({is_candidate}, false) AS is_candidate, "
         f"{finite} AS numbers, {filled} AS filled, "
         f"CASE WHEN is_candidate THEN CASE WHEN list_bool_or({labels}) THEN 'plain' "
-        f"WHEN {may_be_label(texts)} THEN 'name' ELSE 'none' END END AS label FROM {table}"
+        f"WHEN {has_word} THEN 'name' ELSE 'none' END END AS label FROM {table}"
     )
     marks = database.run(
         f"SELECT n, label, n >= {last}, n > {first_bad}, numbers, filled FROM ({rows}) "
         "WHERE is_candidate ORDER BY n"
     )
-    return _with_sums(database, rows, marks, len(types))
+    return _with_sums(database, rows, marks, len(types)) if marks else []
 
 
 def _with_sums(

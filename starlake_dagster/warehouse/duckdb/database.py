@@ -146,7 +146,7 @@ class Database:
 
     def arrow_batches(self, sql: str, rows: int) -> Any:
         """Return a pyarrow reader of a query's result. No other statement may run until it ends."""
-        return self._connection.execute(sql).to_arrow_reader(rows)
+        return self._connection.sql(sql).to_arrow_reader(rows)
 
     def execute(self, sql: str) -> None:
         """Run a statement whose result is of no use, whatever its size."""

@@ -2,7 +2,7 @@
 
 from pydantic import Field, field_validator
 
-from starlake_dagster.model.base import Section
+from starlake_dagster.model.base import Section, ZoneOrOffset
 from starlake_dagster.model.patterns import compile_java
 
 PRESETS = {
@@ -131,7 +131,7 @@ class Application(Section):
     loader: str = "spark"
     dag_ref: DagRefs = Field(default_factory=DagRefs)
     schedule_presets: dict[str, str] = Field(default_factory=dict)
-    timezone: str = "UTC"
+    timezone: ZoneOrOffset = "UTC"
     datasets: str
     dags: str
     types: str

@@ -44,6 +44,17 @@ def _known_zone(name: str) -> str:
     return name
 
 
+def _named_offset(name: str) -> str:
+    """Spell an offset such as `GMT+2`, which Java counts eastwards, as databases agree on it."""
+    offset = re.fullmatch(r"(?i)(?:GMT|UTC|UT)?([+-])(\d\d?)(?::?(\d\d))?", name.strip())
+    if offset is None:
+        return name
+    sign, hours, minutes = offset[1], int(offset[2]), int(offset[3] or 0)
+    if minutes:
+        return f"GMT{sign}{hours:02}:{minutes:02}"
+    return f"Etc/GMT{'-' if sign == '+' else '+'}{hours}"
+
+
 _UNIT_SECONDS = {
     **dict.fromkeys(("s", "sec", "secs", "second", "seconds"), 1),
     **dict.fromkeys(("m", "min", "mins", "minute", "minutes"), 60),
@@ -64,4 +75,5 @@ def _seconds(value: Any) -> Any:
 AnyCase = BeforeValidator(_upper)
 Texts = Annotated[tuple[str, ...], BeforeValidator(_listed)]
 Zone = Annotated[str, AfterValidator(_known_zone)]
+ZoneOrOffset = Annotated[str, AfterValidator(_named_offset)]
 Seconds = Annotated[int, BeforeValidator(_seconds)]

@@ -132,7 +132,9 @@ class Write:
         """Whether only one of the new rows of each key is written."""
         strategy = self.strategy
         asked = strategy.on == "SOURCE_AND_TARGET" and (self.first_write or strategy.type == "SCD2")
-        return bool(strategy.key) and (asked or strategy.type in UPSERTS)
+        # With nothing to rank them by, Snowflake's MERGE is left to refuse two rows of one key.
+        can_choose = self.dialect != "snowflake" or bool(self.arrival or self.ranking_timestamp)
+        return bool(strategy.key) and (asked or (strategy.type in UPSERTS and can_choose))
 
     @property
     def ranking_timestamp(self) -> str | None:

@@ -1,5 +1,6 @@
 """A table that is overwritten, or built for the first time, does not remember its past."""
 
+import duckdb
 import pytest
 
 from tests.engine.driving import FULL_REFRESH, attributes
@@ -25,7 +26,7 @@ def test_overwritten_table_has_the_columns_of_a_fresh_one(cli, project):
     for number, columns in enumerate(
         [
             "1::BIGINT AS a, 'x' AS b, TIMESTAMP '2026-01-02 10:00' AS c",
-            "'x' AS b, 1::SMALLINT AS a, TIMESTAMPTZ '2026-01-02 10:00+00' AS c",
+            "'x' AS b, 1::SMALLINT AS a, TIMESTAMPTZ '2026-01-02 10:00:00+00' AS c",
             "2.5::DECIMAL(9,3) AS \"B\", 'new' AS d, gen_random_uuid() IS NULL AS a",
             "2.5::DECIMAL(4,1) AS b, '00000000-0000-4000-8000-000000000001'::UUID AS d",
             "'00000000-0000-4000-8000-000000000001' AS d",
@@ -129,8 +130,23 @@ def test_view_that_becomes_incremental_starts_from_nothing(cli, project, env):
     assert project.rows("FROM mart.t") == [(1,)]
 
 
-def test_offset_as_a_zone_is_east_of_greenwich(cli, project):
-    project.application(timezone="GMT+2")
-    run(cli, "mart.t", "SELECT extract(hour FROM TIMESTAMPTZ '2026-07-02 01:00+00')::INT AS h")
+@pytest.mark.parametrize(("zone", "time"), [("GMT+2", 300), ("-01:00", 0), ("UTC+05:30", 630)])
+def test_offset_as_a_zone_is_east_of_greenwich(cli, project, zone, time):
+    if time % 100 and cli.runner_name == "duckdb" and duckdb.__version__.startswith("1."):
+        pytest.skip("DuckDB 1 refuses an offset that is not whole hours.")
+    project.application(timezone=zone)
+    sql = "SELECT (100 * hour + minute)::INT AS n FROM (SELECT {}) AS parts"
+    moment = "TIMESTAMPTZ '2026-07-02 01:00:00+00'"
+    parts = (f'extract({part} FROM {moment}) AS "{part}"' for part in ("hour", "minute"))
+    run(cli, "mart.t", sql.format(", ".join(parts)))
 
-    assert project.rows("FROM mart.t") == [(3,)]
+    assert project.rows("FROM mart.t") == [(time,)]
+
+
+def test_column_can_be_widened_after_rows_were_deleted_in_the_same_step(cli, project):
+    keys = {"writeStrategy": {"type": "UPSERT_BY_KEY", "key": ["id"]}}
+    run(cli, "mart.t", "SELECT 1 AS id, 2 AS n", **keys)
+    project.task("mart.t", "SELECT 1 AS id, 3000000000 AS n", **keys)
+    cli.ok("transform", "--name", "mart.t", "--truncate", "true")
+
+    assert project.rows("FROM mart.t") == [(1, 3_000_000_000)]

@@ -2,19 +2,28 @@
 
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+
+import duckdb
 
 from starlake_dagster.model.command import Log
 from starlake_dagster.sql.quoting import identifier, literal
 from starlake_dagster.warehouse.interface import Row, Warehouse, column_list
 from starlake_dagster.warehouse.table_editor import OwnersColumns, TableEditor
 
+IS_VERSION_1 = duckdb.__version__.startswith("1.")
+
 
 class DuckDBEditor(TableEditor):
     """DuckDB has no grants, and its views look their tables up each time that they are read."""
 
-    def __init__(self, warehouse: Warehouse, schema: str, table: str, log: Log) -> None:
+    def __init__(
+        self, warehouse: Warehouse, schema: str, table: str, log: Log, with_changed_rows: set[str]
+    ) -> None:
         super().__init__(warehouse.name(schema, table), f"{schema}.{table}", log)
         self._warehouse = warehouse
+        # The tables in which this connection has updated or deleted rows.
+        self._with_changed_rows = with_changed_rows
         self._place = (schema, table)
         self._is_this_table = (
             f"database_name = {literal(warehouse.local_database().catalog)} "
@@ -83,7 +92,18 @@ class DuckDBEditor(TableEditor):
             self._warehouse.execute(f"DROP TABLE {self.name}")
         self._warehouse.execute(f"CREATE OR REPLACE VIEW {self.name} AS {query}")
 
+    def changing_rows(
+        self, incoming: str | None = None, joined: Sequence[str] = ()
+    ) -> AbstractContextManager[None]:
+        self._with_changed_rows.add(self.name)
+        return nullcontext()
+
     def _alter(self, change: str) -> None:
+        if IS_VERSION_1 and self.name in self._with_changed_rows:
+            # It cannot commit a table whose rows were changed and which was then altered.
+            rows = self._warehouse.store_result("sl_rows", f"FROM {self.name}")
+            self.reshape(self._warehouse.columns_of(self.name), ())
+            self._warehouse.execute(f"INSERT INTO {self.name} FROM {rows}")
         self._warehouse.execute(f"ALTER TABLE {self.name} {change}")
 
     def _constraints(self) -> list[Row]:

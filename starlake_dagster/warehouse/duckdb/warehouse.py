@@ -9,7 +9,7 @@ import duckdb
 from starlake_dagster.model.command import Log
 from starlake_dagster.sql.quoting import identifier, literal, qualified
 from starlake_dagster.warehouse.duckdb.database import Database, query_errors
-from starlake_dagster.warehouse.duckdb.editor import DuckDBEditor
+from starlake_dagster.warehouse.duckdb.editor import IS_VERSION_1, DuckDBEditor
 from starlake_dagster.warehouse.interface import RelationKind, Row, Warehouse
 from starlake_dagster.warehouse.table_editor import IsProjectView, TableEditor
 
@@ -21,6 +21,7 @@ class DuckDBWarehouse(Warehouse):
 
     def __init__(self, database: Database) -> None:
         self._database = database
+        self._with_changed_rows: set[str] = set()
 
     def name(self, schema: str, table: str) -> str:
         return qualified(self._database.catalog, schema, table)
@@ -88,16 +89,16 @@ class DuckDBWarehouse(Warehouse):
         return f"temp.main.{table}"
 
     def columns_of_query(self, query: str) -> dict[str, str]:
-        # From version 2, any error ends the transaction unless this is set.
-        policy = "current_transaction_invalidation_policy"
-        if self._brief(f"SELECT 1 FROM duckdb_settings() WHERE name = '{policy}'"):
+        if not IS_VERSION_1:
+            # Any error would end the transaction.
+            policy = "current_transaction_invalidation_policy"
             self._brief(f"SET {policy} = 'SYNTACTIC_ERRORS_DO_NOT_INVALIDATE'")
         return self.columns_of(query)
 
     def editor(
         self, schema: str, table: str, log: Log, is_project_view: IsProjectView
     ) -> TableEditor:
-        return DuckDBEditor(self, schema, table, log)
+        return DuckDBEditor(self, schema, table, log, self._with_changed_rows)
 
     def values_survive(self, relation: str, column: str, old_type: str, new_type: str) -> bool:
         back = f"TRY_CAST(TRY_CAST({identifier(column)} AS {new_type}) AS {old_type})"

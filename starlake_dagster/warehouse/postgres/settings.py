@@ -10,7 +10,7 @@ from starlake_dagster.warehouse.postgres.connection import jdbc_properties
 if TYPE_CHECKING:
     import psycopg
 
-_OFFSET = re.compile(r"(?:GMT|UTC|UT)?([+-])(\d\d?)(?::?(\d\d))?", re.IGNORECASE)
+_OFFSET = re.compile(r"GMT([+-])(\d\d):(\d\d)")
 _WATCHES_CLIENTS_FROM = 140000
 
 
@@ -40,8 +40,8 @@ def transaction_settings(
 
 def _zone(name: str) -> str:
     """Return PostgreSQL's name for a zone. It counts an offset westwards, and Java eastwards."""
-    offset = _OFFSET.fullmatch(name.strip())
+    offset = _OFFSET.fullmatch(name)
     if offset is None:
         return name
-    sign, hours, minutes = offset[1], offset[2].zfill(2), offset[3] or "00"
+    sign, hours, minutes = offset.groups()
     return f"<{sign}{hours}{minutes}>{'-' if sign == '+' else '+'}{hours}:{minutes}"

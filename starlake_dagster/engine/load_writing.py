@@ -5,10 +5,12 @@ from datetime import datetime
 
 from starlake_dagster.engine.access import apply_access
 from starlake_dagster.engine.column_fitting import IncomingRows
+from starlake_dagster.engine.column_names import missing_from
 from starlake_dagster.engine.columns.rows import ARRIVAL
 from starlake_dagster.engine.job import Job, Target
 from starlake_dagster.engine.statements import ProjectSql
-from starlake_dagster.engine.tables import WritableTable, WriteRules, history_types, missing_from
+from starlake_dagster.engine.tables import WritableTable, history_types
+from starlake_dagster.engine.write_rules import WriteRules
 from starlake_dagster.errors import ProjectError
 from starlake_dagster.model.loads import Table
 from starlake_dagster.model.postgres_names import column_name_problems

@@ -1,46 +1,23 @@
 """Creates a target table, keeps its columns up to date and writes rows to it."""
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from starlake_dagster.engine.column_fitting import ColumnFitter, IncomingRows
+from starlake_dagster.engine.column_names import matching_names, missing_from, spelling_among
 from starlake_dagster.engine.job import Job, Target
+from starlake_dagster.engine.write_rules import WriteRules, compared_write, planned_write
 from starlake_dagster.errors import Problem, ProjectError
 from starlake_dagster.model.postgres_names import stored_name, table_name_problems
 from starlake_dagster.model.tasks import Task
 from starlake_dagster.model.writing import WriteStrategy
-from starlake_dagster.sql.compared_writes import COMPARED, ComparedWrite
+from starlake_dagster.sql.compared_writes import COMPARED
 from starlake_dagster.sql.quoting import identifier
 from starlake_dagster.sql.type_changes import NULL_TYPE, is_refinement
-from starlake_dagster.sql.write_strategies import Write, check_strategy, history_columns
+from starlake_dagster.sql.write_strategies import Write, history_columns
 from starlake_dagster.warehouse.interface import Warehouse, column_list
 
 _DEFAULT_HISTORY = history_columns(WriteStrategy(type="SCD2"))
-
-
-def missing_from(columns: Mapping[str, str], others: Collection[str]) -> dict[str, str]:
-    """Return the columns that are not among the others, whatever their case."""
-    matched = matching_names(columns, others)
-    return {name: kind for name, kind in columns.items() if name not in matched}
-
-
-def matching_names(names: Collection[str], others: Collection[str]) -> dict[str, str]:
-    """Pair names with others of the same spelling, or failing that, of another case."""
-    unclaimed = {other.lower(): other for other in others if other not in names}
-    pairs = {name: name if name in others else unclaimed.pop(name.lower(), None) for name in names}
-    return {name: other for name, other in pairs.items() if other is not None}
-
-
-@dataclass(frozen=True)
-class WriteRules:
-    """How rows are combined with those of the table. `ComparedWrite` explains the last two."""
-
-    strategy: WriteStrategy
-    partition: Sequence[str] = ()
-    # The SQL of the moment at which SCD2 opens and closes versions.
-    now: str = "CURRENT_TIMESTAMP"
-    lacking: Collection[str] = ()
-    stamps: Collection[str] = ()
 
 
 class WritableTable:
@@ -131,7 +108,7 @@ class WritableTable:
 
     def stored_name(self, column: str) -> str | None:
         """Return the table's own spelling of a column, if it has that column."""
-        return _spelling(column, self.columns, self._warehouse)
+        return spelling_among(column, self.columns, self._warehouse)
 
     def count_rows(self, *, at_most: int | None) -> int:
         if not self.columns:
@@ -288,36 +265,3 @@ def history_types(warehouse: Warehouse, strategy: WriteStrategy) -> dict[str, st
     """Return the names and types of the columns that a strategy adds to a table."""
     kind = "timestamp without time zone" if warehouse.dialect == "postgres" else "TIMESTAMP"
     return {warehouse.stored_name(name): kind for name in history_columns(strategy)}
-
-
-def planned_write(
-    warehouse: Warehouse, target: str, source: str, columns: Sequence[str], rules: WriteRules
-) -> Write:
-    """Return a write whose strategy names columns as `columns` does, or raise StrategyError."""
-
-    def spelt(names: Iterable[str]) -> tuple[str, ...]:
-        return tuple(_spelling(name, columns, warehouse) or name for name in names)
-
-    strategy, partition = rules.strategy, spelt(rules.partition)
-    timestamp = spelt([strategy.timestamp])[0] if strategy.timestamp else None
-    strategy = strategy.model_copy(update={"key": spelt(strategy.key), "timestamp": timestamp})
-    check_strategy(strategy, columns, partition)
-    return Write(target, source, columns, strategy, warehouse.dialect, partition, now=rules.now)
-
-
-def compared_write(warehouse: Warehouse, write: Write, rules: WriteRules) -> ComparedWrite:
-    """Return the comparison for a planned write. Its key and its timestamp always count."""
-
-    def spelt(names: Iterable[str]) -> set[str]:
-        found = {_spelling(name, write.columns or (), warehouse) for name in names}
-        return {name for name in found - {*write.strategy.key, write.ranking_timestamp} if name}
-
-    return ComparedWrite(write, spelt(rules.lacking), spelt(rules.stamps))
-
-
-def _spelling(name: str, columns: Collection[str], warehouse: Warehouse) -> str | None:
-    """Return the one of some columns that a name in the project means."""
-    if name in columns:
-        return name
-    stored = warehouse.stored_name(name)
-    return matching_names([stored], columns).get(stored)

@@ -4,28 +4,19 @@ from collections.abc import Collection, Mapping
 
 from starlake_dagster.engine.access import apply_access
 from starlake_dagster.engine.column_fitting import IncomingRows
+from starlake_dagster.engine.column_names import matching_names, missing_from
 from starlake_dagster.engine.job import Job, Target
 from starlake_dagster.engine.statements import ProjectSql
-from starlake_dagster.engine.tables import (
-    WritableTable,
-    WriteRules,
-    compared_write,
-    history_types,
-    matching_names,
-    missing_from,
-    planned_write,
-    storable,
-)
+from starlake_dagster.engine.tables import WritableTable, history_types, storable
+from starlake_dagster.engine.write_rules import WriteRules, check_keys
 from starlake_dagster.errors import Problem, ProjectError
 from starlake_dagster.model.tasks import Task
 from starlake_dagster.model.writing import WriteStrategy
 from starlake_dagster.sql.column_types import UnknownType, column_type
-from starlake_dagster.sql.compared_writes import COMPARED
 from starlake_dagster.sql.scripts import QUERY_KEYWORDS, ScriptStatement
 from starlake_dagster.sql.stamp_columns import load_stamps, query_stamps
 from starlake_dagster.sql.type_changes import is_text
 from starlake_dagster.sql.write_strategies import (
-    KEYED,
     TIMED,
     StrategyError,
     completed,
@@ -159,7 +150,7 @@ class TransformWriter:
         typed = {name.lower() for name in self._declared_columns()}
         rows = IncomingRows(result, self._warehouse.columns_of(result), typed=typed)
         rules = WriteRules(strategy, self._task.sink.partition, stamps=self._stamps(query))
-        self._check_keys(rows, rules, shows_values)
+        check_keys(self._warehouse, rows, rules, shows_values=shows_values)
         if is_first or strategy.type == "OVERWRITE":
             self._start_empty(table, rows)
         else:
@@ -261,34 +252,6 @@ class TransformWriter:
         loads = (source[1] for source in sources if not isinstance(source, Task))
         inherited = (name for load in loads for name in load_stamps(load.attributes))
         return query_stamps(query.sql, self._warehouse.dialect, inherited)
-
-    def _check_keys(self, rows: IncomingRows, rules: WriteRules, shows_values: bool) -> None:
-        """Refuse a result with a NULL key, or with two rows of which either could be the one."""
-        warehouse, kind = self._warehouse, rules.strategy.type
-        if kind not in KEYED:
-            return
-        write = planned_write(warehouse, "", rows.relation, list(rows.columns), rules)
-        key = write.strategy.key
-        names = ", ".join(key)
-        if warehouse.has_rows(rows.relation, write.has_null(key)):
-            cause = (
-                f"its query gives a row with NULL in the key ({names}), which {kind} cannot match"
-            )
-            raise self._problem(cause, "Leave such rows out, or give them a key with coalesce.")
-        if kind not in COMPARED:
-            return
-        for values in warehouse.query(
-            compared_write(warehouse, write, rules).undecided_key_query()
-        ):
-            pairs = ", ".join(f"{name} = {value}" for name, value in zip(key, values, strict=True))
-            cause = (
-                f"its query gives the key {pairs}" if shows_values else f"it gives a key ({names})"
-            )
-            if moment := write.ranking_timestamp:
-                cause += f" twice with the same {moment} and different values"
-                raise self._problem(cause, "Make it give one row for each key and timestamp.")
-            fix = "Make it give one row for each key, or keep them all with DELETE_THEN_INSERT."
-            raise self._problem(f"{cause} more than once, and {kind} keeps one row for each", fix)
 
     def _table(self) -> WritableTable:
         return WritableTable(self._warehouse, self._target, self._job)

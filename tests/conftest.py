@@ -62,3 +62,19 @@ def starlake_path(request, tmp_path_factory):
 @pytest.fixture
 def project(tmp_path):
     return ProjectFolder(tmp_path.resolve() / "project")
+
+
+def pytest_generate_tests(metafunc):
+    """Run the tests of a module with `ON_BOTH_DATABASES` on PostgreSQL too, in its own lane."""
+    if (
+        getattr(metafunc.module, "ON_BOTH_DATABASES", False)
+        and "runner_name" in metafunc.fixturenames
+    ):
+        if not getattr(metafunc.function, "duckdb_only", False):
+            native = pytest.param("native", marks=pytest.mark.postgres, id="postgres")
+            metafunc.parametrize("runner_name", ["duckdb", native])
+
+
+@pytest.fixture
+def runner_name():
+    return "duckdb"

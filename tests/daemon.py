@@ -11,6 +11,7 @@ from dagster._core.execution.api import execute_run
 from starlake_dagster import LoadSummary, RunError, RunResult, build_definitions
 from starlake_dagster.runners.in_process import InProcessRunner
 
+_OWN_CHECKS = ("all_rows_are_loaded", "late_rows_are_taken_in")
 QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
 
 
@@ -38,7 +39,15 @@ def failure_of(result):
 
 
 def checks_of(result):
-    return {each.check_name: each.passed for each in result.get_asset_check_evaluations()}
+    """Whether each expectation passed. `findings_of` has the checks that every table gets."""
+    results = result.get_asset_check_evaluations()
+    return {e.check_name: e.passed for e in results if e.check_name not in _OWN_CHECKS}
+
+
+def findings_of(result):
+    """The text of the checks that warn of rows which a table lacks."""
+    results = (e for e in result.get_asset_check_evaluations() if e.check_name in _OWN_CHECKS)
+    return "\n".join(e.description for e in results if not e.passed and e.severity.value == "WARN")
 
 
 class Killed(BaseException):

@@ -1,6 +1,6 @@
 """A step's hold on its table, and what loads and transforms alike find out under it."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 
@@ -12,7 +12,7 @@ from starlake_dagster.engine.journal.tables import DELIVERIES
 from starlake_dagster.engine.publishing import Publisher
 from starlake_dagster.engine.requests import EngineRequest, StepOutcome
 from starlake_dagster.engine.statements import ProjectSql
-from starlake_dagster.model.command import RunResult
+from starlake_dagster.model.command import ExpectationResult, RunResult
 from starlake_dagster.model.loads import Table
 from starlake_dagster.model.plan import Key, Step
 from starlake_dagster.model.tasks import Task
@@ -87,7 +87,7 @@ class HeldTable:
         last = self.writes.latest("written", writer=self.target.writer)
         return last is not None and last.run_id == self._request.run_id
 
-    def finish(self, outcome: StepOutcome, refusals: Mapping[str, str]) -> StepOutcome:
+    def finish(self, outcome: StepOutcome, refusals: Sequence[ExpectationResult]) -> StepOutcome:
         """Add the table as it is now, and the results of its checks, to an outcome.
 
         `refusals` are the checks that fail for the sake of rows which were not published.

@@ -1,6 +1,6 @@
 """Describes a table and evaluates its expectations, without changing anything."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import replace
 
@@ -79,14 +79,12 @@ def failed_for_no_table(target: Target, calls: Sequence[str]) -> tuple[Expectati
 
 
 def with_refusals(
-    results: Sequence[ExpectationResult], refusals: Mapping[str, str]
+    results: Sequence[ExpectationResult], refusals: Sequence[ExpectationResult]
 ) -> tuple[ExpectationResult, ...]:
     """Fail the expectations that rows which are still unpublished would break."""
     found = {each.expect: each for each in results}
-    for call, detail in refusals.items():
-        found[call] = replace(
-            found.get(call) or ExpectationResult(call, False), passed=False, detail=detail
-        )
+    for each in refusals:
+        found[each.expect] = replace(each, query=found.get(each.expect, each).query)
     return tuple(found.values())
 
 

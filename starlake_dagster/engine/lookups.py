@@ -8,7 +8,7 @@ from starlake_dagster.engine.job import Job, Target
 from starlake_dagster.engine.journal import AUDIT_SCHEMA, Journal, latest_writes
 from starlake_dagster.engine.journal.tables import DELIVERIES
 from starlake_dagster.engine.statements import ProjectSql
-from starlake_dagster.model.command import Command, RunResult
+from starlake_dagster.model.command import Command, ExpectationResult, RunResult
 from starlake_dagster.model.deliveries import Delivery
 from starlake_dagster.model.table_state import TableQuery, TableState
 from starlake_dagster.warehouse.interface import Warehouse
@@ -36,7 +36,7 @@ def inspect(job: CommandJob, command: Command) -> RunResult:
         journal = Journal(job, target, warehouse)
         if not warehouse.relation_kind(journal.schema, DELIVERIES):
             return RunResult(table=table, expectations=results)
-        refusals = {c: text for c, text in _refusals(job, target, journal).items() if c in calls}
+        refusals = [each for each in _refusals(job, target, journal) if each.expect in calls]
         results = inspection.with_refusals(results, refusals)
         return RunResult(table=table, expectations=results, write_id=journal.writes().state_id)
 
@@ -69,19 +69,19 @@ def deliveries_of(job: Job, target: Target, warehouse: Warehouse) -> list[Delive
     return journal.deliveries() if warehouse.relation_kind(journal.schema, DELIVERIES) else []
 
 
-def _refusals(job: CommandJob, target: Target, journal: Journal) -> dict[str, str]:
+def _refusals(job: CommandJob, target: Target, journal: Journal) -> list[ExpectationResult]:
     """Return the checks that fail for the sake of rows which are still unpublished."""
     if job.arguments.verb == "transform":
         from starlake_dagster.engine.transforms.step import refusals_of as of_transform
 
-        last = journal.writes().latest(writer=target.writer)
-        return of_transform(last) if last and last.outcome == "refused" else {}
+        return of_transform(journal.writes().latest(writer=target.writer))
     if not (failed := [each for each in journal.deliveries("failed") if each.failed_checks]):
-        return {}
+        return []
     from starlake_dagster.engine.loads.reporting import refusals_of
 
     ((domain, (table,)),) = job.chosen_tables()
     folder, strategy = job.area("ingesting", domain), table.metadata.write_strategy
     waiting = [each for each in failed if job.storage.stat(f"{folder}/{each.name}")]
     overwrites = strategy.type == "OVERWRITE" and not strategy.types
-    return refusals_of(waiting, journal.deliveries("loaded") if overwrites else (), overwrites)
+    loaded = journal.deliveries("loaded") if overwrites else ()
+    return refusals_of(waiting, loaded, folder, overwrites=overwrites)

@@ -66,6 +66,8 @@ class ExpectationResult:
     query: str = ""
     # It failed because its query could not be run.
     is_error: bool = False
+    # It fails for the sake of these refused files, for as long as they wait.
+    refused_files: tuple[str, ...] = ()
 
 
 class RejectedRow(NamedTuple):

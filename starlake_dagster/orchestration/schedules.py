@@ -10,7 +10,7 @@ from starlake_dagster.orchestration import tags
 from starlake_dagster.orchestration.compat import AssetJob, instance_of_schedule
 from starlake_dagster.orchestration.history.runs import active_runs, describe_silence
 from starlake_dagster.orchestration.jobs import partition_keys, requests_for, sensor_status
-from starlake_dagster.orchestration.location import Location
+from starlake_dagster.orchestration.location import STORES, Location
 from starlake_dagster.orchestration.sensors.tick import SensorTick
 from starlake_dagster.planning.graph.walks import parents_of, reachable
 from starlake_dagster.planning.triggers.intervals import cron_interval
@@ -99,6 +99,7 @@ def build_catch_up_sensor(
         evaluation_fn=evaluate,
         job=job,
         description="Runs the scheduled intervals that a failed check held, once it passes.",
+        required_resource_keys=location.resource_keys(*STORES),
         default_status=sensor_status(location),
     )
 

@@ -2,13 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import dagster as dg
 
 from starlake_dagster.model.command import Command, Log, RunResult
 from starlake_dagster.model.plan import Key, LoadStep, Step
-from starlake_dagster.model.table_state import TableInspector, TableQuery, TableState
+from starlake_dagster.model.table_state import DatabaseBusy, TableInspector, TableQuery, TableState
 from starlake_dagster.orchestration import tags
 from starlake_dagster.orchestration.assets.checks import check_results
 from starlake_dagster.orchestration.compat import recorded_checks, report_check
@@ -121,7 +122,10 @@ class TableLookup:
         return [step.key for step, state in pairs if state and not state.exists]
 
     def recorded_status(self, steps: Sequence[Step]) -> dict[Key, CheckStatus]:
-        """Return what Dagster has recorded of each step's blocking checks."""
+        """Return what Dagster has recorded of each step's blocking checks.
+
+        Removing a refused file leaves no event, so a check that failed for one is evaluated anew.
+        """
         if not steps:
             return {}
         location = self._location
@@ -150,6 +154,11 @@ class TableLookup:
                 is_current=is_complete and (oldest is None or oldest.at >= changed_at),
                 write_id=oldest.metadata.get(tags.WRITE_ID) if oldest else None,
             )
+            refused = (each.metadata.get(tags.REFUSED_FILES, "") for each in results.values())
+            if statuses[step.key].failed and self._are_gone(step, "\n".join(refused).split("\n")):
+                with suppress(DatabaseBusy):
+                    failed = self.evaluate_checks(step, known=statuses[step.key].failed)
+                    statuses[step.key] = statuses[step.key]._replace(failed=failed)
         return statuses
 
     def failed_checks(self, steps: Sequence[Step], run_id: str) -> tuple[FailedCheck, ...]:
@@ -194,6 +203,12 @@ class TableLookup:
         for result in results if known is None or set(failed) != set(known) else ():
             report_check(self._instance, location.specs[step.key].key, result)
         return failed
+
+    def _are_gone(self, step: Step, paths: Sequence[str]) -> bool:
+        """Return whether there were refused files, and all have been removed since."""
+        if step.problems or not any(paths):
+            return False
+        return not any(map(self._location.storage(self._resources).stat, filter(None, paths)))
 
     def _changed_at(self, key: Key, history: History) -> float:
         """Return when a step last wrote, or may have, as far as Dagster's events tell."""

@@ -42,6 +42,8 @@ FILES_LOADED = "starlake/files_loaded"
 
 # On the result of a check: the table's latest write when the check was evaluated.
 WRITE_ID = "starlake/write_id"
+# On the result of a check: the refused files, one to a line, for whose sake it fails.
+REFUSED_FILES = "starlake/refused_files"
 
 
 def interval_tags(interval: Interval) -> dict[str, str]:

@@ -4,7 +4,9 @@ from datetime import datetime
 import pytest
 
 from starlake_dagster.orchestration import tags
+from tests.orchestration.sales import Sales
 from tests.orchestration.shop import APPEND, MACRO, NEW_ROWS
+from tests.postgres.projects import PostgresProject
 
 
 class Clock:
@@ -59,3 +61,11 @@ def stamped(project):
     project.table("s.a", attributes=[{"name": "id", "type": "int"}, stamp])
     since, until = "loaded_at >= {{sl_data_interval_start}}", "loaded_at < {{sl_data_interval_end}}"
     project.task("k.log", f"SELECT id FROM s.a WHERE {since} AND {until}", writeStrategy=APPEND)
+
+
+@pytest.fixture
+def sales(project, runner_name, clock, request):
+    """A project with the load `shop.sales`, in DuckDB or in PostgreSQL."""
+    if runner_name == "native":
+        project = PostgresProject(project.root, request.getfixturevalue("postgres"))
+    return Sales(project, runner_name, clock)

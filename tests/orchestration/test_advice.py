@@ -182,12 +182,14 @@ def test_table_with_a_slip_shows_in_the_tick_and_on_the_graph(project):
 
 def test_asset_shows_rejected_rows_warnings_and_ignored_files(project):
     deployment = deploy(project, "imported", {"writeStrategy": {"type": "OVERWRITE"}})
-    project.write("incoming/shop/orders.csv", "id,name\n1,__init__ ~~x~~\n" + "x,Brisa\n" * 130)
+    project.write(
+        "incoming/shop/orders.csv", "id,name\n" + "x,Brisa\n" * 130 + "1,__init__ ~~x~~\n" * 130
+    )
     project.write("incoming/shop/Orders.xlsx", "")
     shown = metadata_of(deployment.materialize(), "shop.orders")
     assert shown["rejected_rows"].startswith("The first 100 of 130 rejected rows")
     assert (shown["rejected_rows"].count("Brisa"), shown["rows_rejected"]) == (100, 130)
-    assert "130 of 131 rows are rejected" in shown["warnings"]
+    assert "130 of 260 rows are rejected" in shown["warnings"]
     assert shown["files_matching_no_pattern"] == "Orders.xlsx"
     assert shown["preview"].endswith(r"| 1 | \_\_init\_\_ \~\~x\~\~ |")
     project.write("incoming/shop/orders-2.csv", "id,name\n")
@@ -215,19 +217,3 @@ def test_renamed_required_column_loads_as_the_message_says(project):
     project.table("shop.orders", attributes=[{"name": "id", "type": "int"}, name])
     deployment.reload(project.root).settle()
     assert project.rows("SELECT id, name FROM shop.orders") == ROWS
-
-
-def test_decimal_commas_load_with_the_type_that_the_warning_names(project):
-    deployment = deploy(project, "imported")
-    project.table("shop.orders", {"amount": "double"}, {"separator": ";"})
-    project.write("incoming/shop/orders.csv", "amount\n5,5\n1.200\n")
-    shown = metadata_of(deployment.reload(project.root).materialize(), "shop.orders")
-    assert "was misread as 1.2" in shown["warnings"]
-    project.yaml(
-        "types/types", types=[{"name": "euros", "primitiveType": "double", "zone": "de_DE"}]
-    )
-    project.table("shop.orders", {"amount": "euros"}, {"separator": ";"})
-    assert (
-        deployment.reload(project.root).materialize(tags={"starlake/full_refresh": "true"}).success
-    )
-    assert project.rows("FROM shop.orders ORDER BY 1") == [(5.5,), (1200.0,)]

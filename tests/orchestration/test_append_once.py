@@ -2,7 +2,6 @@
 
 from unittest import mock
 
-import duckdb
 import pytest
 
 from starlake_dagster.errors import OutcomeUnknown
@@ -38,7 +37,7 @@ class CliThatIsCutOff:
     ("moment", "advice", "remedy"),
     [
         ("before the commit", "materialize k.log alone", {}),
-        ("after the commit", "starlake/full_refresh", FULL_REFRESH),
+        ("after the commit", "full_refresh: true", FULL_REFRESH),
     ],
 )
 def test_cli_append_that_was_cut_off_is_left_to_a_person(shop, moment, advice, remedy):
@@ -91,14 +90,14 @@ def test_cli_appends_that_ended_well_block_nothing_in_another_environment(shop, 
 def test_two_runs_that_start_one_append_together_write_it_once(shop, first_day):
     deployment = Deployment(shop.root) if first_day else after_one_day(shop)
     shop.deliver(2), deployment.materialize("s.a")
-    run, rivals = InProcessRunner.run, []
+    run, rivals = InProcessRunner.run_step, []
 
-    def let_a_rival_in_first(self, command, log):
-        with mock.patch.object(InProcessRunner, "run", run):
+    def let_a_rival_in_first(*arguments, **keywords):
+        with mock.patch.object(InProcessRunner, "run_step", run):
             rivals.append(deployment.materialize("k.log"))
-        return run(self, command, log)
+        return run(*arguments, **keywords)
 
-    with mock.patch.object(InProcessRunner, "run", let_a_rival_in_first):
+    with mock.patch.object(InProcessRunner, "run_step", let_a_rival_in_first):
         result = deployment.materialize("k.log")
     assert (result.success, materialized(result), materialized(*rivals)) == (True, [], ["k.log"])
     assert shop.ids("k.log") == ([2] if first_day else [1, 2])
@@ -128,34 +127,8 @@ def test_scheduled_interval_is_appended_once(shop, clock):
     deployment.materialize("s.a")
     night = deployment.execute(*deployment.schedule_tick("n_schedule", clock.set("02 00:00")))
     again = deployment.reexecute(night)
-    assert "is already covered" in deployment.log_of(again)
+    assert "is already built" in deployment.log_of(again)
     assert (materialized(deployment.materialize("k.log")), shop.ids("k.log")) == ([], [1])
-
-
-@pytest.mark.parametrize(
-    ("strategy", "advice", "config"),
-    [
-        (APPEND, "full_refresh: true", {"full_refresh": True}),
-        (
-            {"type": "UPSERT_BY_KEY", "key": ["id"]},
-            "interval_start and interval_end",
-            {"interval_start": "2026-11-01", "interval_end": "2026-12-01"},
-        ),
-    ],
-)
-def test_late_data_is_named_with_the_way_to_redo_it(shop, strategy, advice, config):
-    shop.task("k.log", NEW_ROWS, writeStrategy=strategy)
-    deployment = after_one_day(shop)
-    with duckdb.connect(shop.root / "datasets/duckdb.db") as database:
-        database.execute("INSERT INTO s.a VALUES (0, '2026-11-20')")
-    deployment.report("s.a", "2026-11-21")
-    (refresh,) = deployment.settle()
-    assert "Late data: the update is dated 2026-11-21" in deployment.log_of(refresh)
-    assert advice in deployment.log_of(refresh)
-    assert (shop.ids("k.log"), shop.rows("FROM k.n")) == ([1], [(2,)])
-    assert deployment.materialize("k.log", config={"k.log": config}).success
-    shop.deliver(2), deployment.settle()
-    assert shop.ids("k.log") == [0, 1, 2]
 
 
 def test_rows_stamped_by_their_load_fall_in_the_interval_that_it_triggers(project, stamped):

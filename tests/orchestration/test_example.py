@@ -4,7 +4,7 @@ from datetime import date
 import dagster as dg
 import pytest
 
-from tests.daemon import Deployment, failure_of, key, materialized
+from tests.daemon import Deployment, checks_of, failure_of, findings_of, key, materialized
 from tests.projects import EXAMPLE_ROWS, copy_example, rows_of, shared
 
 
@@ -14,7 +14,7 @@ def test_example_gives_its_rows(tmp_path, runner, starlake_path, monkeypatch):
     deployment = Deployment(root := copy_example(tmp_path, landed=runner == "shell"), runner=runner)
     result = deployment.materialize()
     assert (failure_of(result), len(materialized(result))) == ("", 10)
-    assert [each.passed for each in result.get_asset_check_evaluations()] == [True, True]
+    assert (list(checks_of(result).values()), findings_of(result)) == ([True, True], "")
     assert {query: rows_of(root, query) for query in EXAMPLE_ROWS} == EXAMPLE_ROWS
 
 

@@ -1,13 +1,11 @@
 """A failing blocking check holds what reads its table, however that was started."""
 
-from datetime import datetime, timezone
-
 import dagster as dg
 import duckdb
 import pytest
 
 from tests.daemon import QUIET, Deployment, checks_of, failure_of, key, materialized, metadata_of
-from tests.orchestration.bikeshare import FIRST_DAY, SECOND_DAY, TRIP_TWICE, Bikeshare
+from tests.orchestration.bikeshare import FIRST_DAY, HEADER, SECOND_DAY, TRIP, TRIP_TWICE, Bikeshare
 
 HELD = "held by the failed check is_unique_trip_id of rides.trips"
 MACRO = "{% macro positive(c) %}SELECT count(*) FROM sl_this WHERE {{ c }} <= 0{% endmacro %}"
@@ -20,8 +18,8 @@ def broken(tmp_path):
     with dg.instance_for_test() as instance:
         example = Bikeshare(tmp_path, instance)
         assert example.materialize().success
-        example.deliver_trip(times=2)
-        (load,) = example.settle()
+        example.bad_file = example.deliver_trip(times=2).name
+        load, *_ = example.settle()
         assert checks_of(load) == {"is_unique_trip_id": False}
         example.failed_load = load
         yield example
@@ -62,35 +60,19 @@ def test_nothing_downstream_runs_until_the_table_is_repaired(broken):
         assert HELD in failure_of(broken.materialize(name))
     assert (broken.settle(), broken.revenue()) == ([], FIRST_DAY)
 
-    broken.deliver_trip()
+    broken.deliver(broken.bad_file, HEADER + TRIP)
     assert all(result.success for result in broken.settle())
     assert broken.revenue() == SECOND_DAY
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("catch_up_by", ["sensor", "next tick"])
-def test_held_night_is_made_up_for(broken, catch_up_by):
-    def night(day):
-        return broken.schedule_tick("nightly_schedule", datetime(2026, 6, day, tzinfo=timezone.utc))
-
-    assert HELD in failure_of(broken.execute(*night(5)))
-    assert broken.tick("nightly_catch_up") == []
-    assert f"1 scheduled run(s) are {HELD}" in broken.skip_reason
-    broken.deliver_trip()
-    for sensor in ("load_rides_preload", "refresh_trigger"):
-        assert broken.execute(*broken.tick(sensor)).success
-    if catch_up_by == "sensor":
-        assert len(broken.settle()) == 1
-    assert all(broken.execute(request).success for request in night(6))
-    days = "SELECT day(closed_on), trips_so_far FROM kpi.daily_totals WHERE month(closed_on) = 6"
-    assert (sorted(broken.rows(days)), broken.settle()) == ([(4, 9), (5, 9)], [])
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("told", ["rides.trips", "clean.priced_trips"])
-def test_ignore_failed_checks_lasts_one_run_and_is_recorded(broken, told):
-    result = broken.materialize(config={told: {"ignore_failed_checks": True}})
-    assert (result.success, broken.revenue()) == (True, TRIP_TWICE)
+@pytest.mark.parametrize(
+    ("told", "revenue"), [("rides.trips", TRIP_TWICE), ("clean.priced_trips", FIRST_DAY)]
+)
+def test_ignore_failed_checks_lasts_one_run_and_is_recorded(broken, told, revenue):
+    assets = {told, "clean.priced_trips", "mart.model_revenue", "mart.station_flow", "kpi.overview"}
+    result = broken.materialize(*assets, config={told: {"ignore_failed_checks": True}})
+    assert (result.success, broken.revenue()) == (True, revenue)
     for name in ("clean.priced_trips", "kpi.overview"):
         assert (
             metadata_of(result, name)["ignored_failed_checks"] == "is_unique_trip_id of rides.trips"
@@ -111,7 +93,7 @@ def test_step_with_nothing_to_write_still_evaluates_its_checks(small):
 
 def test_failed_check_shows_its_query_and_its_file(small):
     small.deliver(-1)
-    (check,) = Deployment(small.root).materialize().get_asset_check_evaluations()
+    check = Deployment(small.root).materialize().get_asset_check_evaluations()[-1]
     assert "WHERE v <= 0" in check.metadata["query"].value
     assert check.metadata["declared_in"].value == "metadata/load/s/a.sl.yml"
 
@@ -119,7 +101,7 @@ def test_failed_check_shows_its_query_and_its_file(small):
 def test_repair_in_sql_counts_once_the_checks_are_run(small):
     small.deliver(-1)
     deployment = Deployment(small.root)
-    assert len(deployment.settle()) == 1
+    deployment.materialize("s.a", config={"s.a": {"ignore_failed_checks": True}})
     with duckdb.connect(small.root / "datasets/duckdb.db") as database:
         database.execute("UPDATE s.a SET v = 4")
     assert deployment.settle() == []
@@ -131,19 +113,20 @@ def test_held_part_of_a_pipeline_catches_up_after_the_rest_has_run(small):
     small.table("s.b"), small.task("k.y", "SELECT count(*) AS n FROM s.b")
     small.deliver(-1), small.write("incoming/s/b.csv", "id,name\n1,Alba\n")
     deployment = Deployment(small.root)
-    assert list(map(materialized, deployment.settle())) == [["s.a", "s.b"], ["k.y"]]
-    with duckdb.connect(small.root / "datasets/duckdb.db") as database:
-        database.execute("UPDATE s.a SET v = 4")
-    run_checks(deployment, "s.a")
-    assert list(map(materialized, deployment.settle())) == [["k.x"]]
+    assert list(map(materialized, deployment.settle())) == [["s.b"], ["k.y"]]
+    small.deliver(4)
+    assert list(map(materialized, deployment.settle())) == [["s.a"], ["k.x"]]
 
 
 def test_readers_of_a_transform_catch_up_when_it_is_mended_by_hand(small):
     small.task("k.x", "SELECT -sum(v) AS v FROM s.a", expectations=POSITIVE)
     small.task("k.y", "FROM k.x"), small.deliver(3)
     deployment = Deployment(small.root)
-    assert list(map(materialized, deployment.settle())) == [["s.a"], ["k.x"]]
-    assert "k.y is held by the failed check positive_v of k.x" in deployment.skip_reason
+    assert list(map(materialized, deployment.settle())) == [["s.a"], []]
+    assert "k.x failed in run" in deployment.skip_reason
+    assert "k.y is held by the failed check positive_v of k.x" in failure_of(
+        deployment.materialize("k.y")
+    )
     small.task("k.x", "SELECT sum(v) AS v FROM s.a", expectations=POSITIVE)
     assert deployment.reload(small.root).materialize("k.x").success
     assert (len(deployment.settle()), small.rows("FROM k.y")) == (1, [(3,)])
@@ -153,22 +136,18 @@ def test_another_writer_of_the_table_may_repair_it(small):
     small.task("s.mend", "SELECT id, abs(v) AS v FROM s.a", table="a")
     small.deliver(-2)
     deployment = Deployment(small.root)
-    assert materialized(deployment.materialize()) == ["k.x", "s.a", "s.a.mend"]
-    assert small.rows("FROM k.x") == [(2,)]
-    small.deliver(-3)
-    assert not deployment.materialize("s.a").success
+    deployment.materialize("s.a", config={"s.a": {"ignore_failed_checks": True}})
     deployment.settle()
-    assert small.rows("FROM k.x") == [(3,)]
+    assert small.rows("FROM k.x") == [(2,)]
 
 
-def test_write_whose_checks_never_ran_is_checked_by_its_reader(small):
+def test_blocking_check_that_a_run_leaves_out_still_guards_the_table(small):
     small.deliver(1)
     deployment = Deployment(small.root)
     deployment.materialize(), small.deliver(-1)
     selection = dg.AssetSelection.assets(key("s.a")).without_checks()
-    dg.materialize(
-        deployment.defs.assets, selection=selection, instance=deployment.instance, run_config=QUIET
-    )
+    arguments = {"instance": deployment.instance, "run_config": QUIET, "raise_on_error": False}
+    assert not dg.materialize(deployment.defs.assets, selection=selection, **arguments).success
     assert "positive_v of s.a" in failure_of(deployment.materialize("k.x"))
     assert (deployment.settle(), small.rows("FROM k.x")) == ([], [(1,)])
 

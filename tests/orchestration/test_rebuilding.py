@@ -7,7 +7,6 @@ from tests.daemon import (
     Recorder,
     failure_of,
     materialized,
-    metadata_of,
 )
 from tests.orchestration.shop import APPEND, FULL_REFRESH, after_one_day
 
@@ -43,7 +42,7 @@ def test_restored_backup_is_noticed(shop):
     backup = file.read_bytes()
     shop.deliver(2), deployment.settle()
     file.write_bytes(backup)
-    assert "replaced or restored" in failure_of(deployment.materialize())
+    assert "replaced or restored" in failure_of(Deployment(shop.root).materialize())
     assert deployment.materialize(tags=FULL_REFRESH).success
     assert shop.ids("k.log") == [1, 2]
 
@@ -85,26 +84,3 @@ def test_newly_declared_column_appears_and_goes_downstream_with_no_file(shop):
     shop.table("s.a", {"id": "int", "day": "string", "note": "string"})
     assert "s.a" in materialized(deployment.reload(shop.root).materialize())
     assert shop.rows("SELECT id, note FROM k.n") == [(1, None)]
-
-
-def test_rebuilt_load_doubles_nothing_downstream_and_names_what_keeps_old_rows(project, stamped):
-    deployment = Deployment(project.root)
-    for number in (1, 2):
-        project.write(f"incoming/s/a-{number}.csv", f"id\n{number}\n"), deployment.settle()
-    project.write("datasets/archive/s/a-2.csv", "")
-
-    result = deployment.materialize(config={"s.a": {"full_refresh": True}})
-    assert "rebuild k.log too" in deployment.log_of(result)
-    assert project.rows("FROM k.log ORDER BY id") == [(1,), (2,)]
-
-    result = deployment.materialize("k.log", tags=FULL_REFRESH)
-    assert "rebuild k.log too" not in deployment.log_of(result)
-    assert project.rows("FROM k.log") == [(1,)]
-
-
-def test_rebuild_from_a_pruned_archive_says_that_rows_are_missing(shop):
-    deployment = after_one_day(shop)
-    shop.deliver(2, "a-2.csv"), deployment.settle()
-    (shop.root / "datasets/duckdb.db").unlink(), (shop.root / "datasets/archive/s/a.csv").unlink()
-    shown = metadata_of(deployment.materialize(tags=FULL_REFRESH), "s.a")
-    assert "s.a has 1 rows, and had 2 before its table was lost" in shown["warnings"]

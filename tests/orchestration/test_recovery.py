@@ -3,11 +3,13 @@
 import signal
 import subprocess
 import sys
+import time
 
 import dagster as dg
 import pytest
 
 from starlake_dagster import LoadSummary, RunError, RunResult
+from starlake_dagster.orchestration.history import runs
 from tests.daemon import (
     Deployment,
     Killed,
@@ -106,13 +108,11 @@ import dagster as dg
 from starlake_dagster.runners.in_process import InProcessRunner
 from tests.daemon import Deployment
 
-run = InProcessRunner.run
-def run_then_die(self, command, log):
-    result = run(self, command, log)
-    if command.args[0] == "load":
-        os.kill(os.getpid(), signal.SIGKILL)
-    return result
-InProcessRunner.run = run_then_die
+run = InProcessRunner.run_step
+def run_then_die(*arguments, **keywords):
+    run(*arguments, **keywords)
+    os.kill(os.getpid(), signal.SIGKILL)
+InProcessRunner.run_step = run_then_die
 Deployment(sys.argv[1], dg.DagsterInstance.get()).materialize()
 """
 
@@ -131,14 +131,19 @@ def test_run_whose_process_was_killed_is_not_waited_for(shop):
     assert (shop.ids("k.log"), shop.rows("FROM k.n")) == ([1, 2], [(2,)])
 
 
-def test_silent_run_from_elsewhere_is_described_and_forced_termination_frees_the_sensor(shop):
+def test_silent_run_from_elsewhere_is_described_and_forced_termination_frees_the_sensor(
+    shop, monkeypatch
+):
     deployment = after_one_day(shop)
     shop.deliver(2), deployment.materialize("s.a")
     run = deployment.instance.create_run_for_job(
         deployment.job("t"), status=dg.DagsterRunStatus.STARTED, tags={"starlake/host": "another"}
     )
     assert deployment.settle() == []
-    assert "It has been silent for" in deployment.skip_reason
+    assert deployment.skip_reason == f"Waiting for run {run.run_id[:8]} to end."
+    monkeypatch.setattr(runs, "last_event_time", lambda *_: time.time() - 600)
+    assert deployment.settle() == []
+    assert "It has been silent for 10 minutes" in deployment.skip_reason
     assert "forced termination" in deployment.skip_reason
     deployment.instance.report_run_canceled(run)
     assert (len(deployment.settle()), shop.ids("k.log")) == (1, [1, 2])

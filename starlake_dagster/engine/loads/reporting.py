@@ -10,7 +10,7 @@ from starlake_dagster.engine.loads.folders import LoadFolders
 from starlake_dagster.engine.rejected_rows import REJECTED, RejectedRows
 from starlake_dagster.engine.requests import EngineRequest, StepOutcome
 from starlake_dagster.errors import first_few
-from starlake_dagster.model.command import LoadSummary, RejectedRow, RunResult
+from starlake_dagster.model.command import ExpectationResult, LoadSummary, RejectedRow, RunResult
 from starlake_dagster.model.deliveries import Delivery
 from starlake_dagster.model.files import StoredFile
 
@@ -128,19 +128,21 @@ class LoadReport:
 
 
 def refusals_of(
-    failed: Sequence[Delivery], deliveries: Sequence[Delivery], overwrites: bool
-) -> dict[str, str]:
-    """Return what to say of each check that a waiting delivery would break.
+    failed: Sequence[Delivery], deliveries: Sequence[Delivery], folder: str, *, overwrites: bool
+) -> list[ExpectationResult]:
+    """Return a failure for each check that a delivery which waits in `folder` would break.
 
     Where each file replaces the table, one that a later file has overtaken no longer matters.
     """
     last = max((each.number for each in deliveries if each.fate == "loaded"), default=0)
-    return {
-        call: (
-            f"Delivery {each.number}, {each.name}, would break it, so nothing of that file was "
-            f"published. {detail} Deliver the corrected file, or remove it from `ingesting`."
-        )
-        for each in failed
-        if not (overwrites and each.number < last)
-        for call, detail in each.failed_checks.items()
-    }
+    waiting = [each for each in failed if not (overwrites and each.number < last)]
+    results = {}
+    for each in waiting:
+        for call, detail in each.failed_checks.items():
+            text = (
+                f"Delivery {each.number}, {each.name}, would break it, so nothing of that file was "
+                f"published. {detail} Deliver the corrected file, or remove it from {folder}."
+            )
+            paths = tuple(f"{folder}/{e.name}" for e in waiting if call in e.failed_checks)
+            results[call] = ExpectationResult(call, False, text, refused_files=paths)
+    return list(results.values())

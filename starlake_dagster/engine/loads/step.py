@@ -95,8 +95,13 @@ class LoadRun:
                 if not self._round(run):
                     outcome = self._report.outcome(self._book, self._held)
                     failed = self._book.with_fate("failed")
-                    overwrites = replaces_rows(self._step)
-                    return held.finish(outcome, refusals_of(failed, self._book.all, overwrites))
+                    refusals = refusals_of(
+                        failed,
+                        self._book.all,
+                        self._folders.ingesting,
+                        overwrites=replaces_rows(self._step),
+                    )
+                    return held.finish(outcome, refusals)
             is_first = False
 
     def _claim_files(self, *, has_loaded: bool, has_work: Callable[[], bool]) -> None:

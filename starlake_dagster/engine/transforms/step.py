@@ -12,6 +12,7 @@ from starlake_dagster.engine.journal import Write
 from starlake_dagster.engine.publishing import ChecksFailed
 from starlake_dagster.engine.requests import EngineRequest, StepOutcome
 from starlake_dagster.engine.transforming import TransformWriter, check_runnable
+from starlake_dagster.model.command import ExpectationResult
 from starlake_dagster.model.plan import TransformStep, dotted
 from starlake_dagster.planning.code_versions import code_version
 from starlake_dagster.planning.outcomes.debt import Work, describe_spans, owed_after
@@ -86,9 +87,7 @@ class TransformRun:
                 self._note_look(facts)
                 held.keep_access(self._task)
             self._add_intervals(outcome, facts)
-            last = held.writes.latest(writer=self.target.writer)
-            is_refused = last and last.outcome == "refused"
-            return held.finish(outcome, refusals_of(last) if last and is_refused else {})
+            return held.finish(outcome, refusals_of(held.writes.latest(writer=self.target.writer)))
 
     def _decide(self) -> tuple[TableFacts, Run | Skip | Blocked]:
         held, request = self._held, self._request
@@ -280,10 +279,11 @@ class TransformRun:
         )
 
 
-def refusals_of(entry: Write) -> dict[str, str]:
-    """Return what to say of each check that refused a transform's latest run."""
+def refusals_of(latest: Write | None) -> list[ExpectationResult]:
+    """Return a failure for each check that refused a transform's latest run."""
+    failed = latest.failed_checks if latest and latest.outcome == "refused" else {}
     lead = "The rows of its latest run were not published."
-    return {call: f"{lead} {detail}" for call, detail in entry.failed_checks.items()}
+    return [ExpectationResult(call, False, f"{lead} {detail}") for call, detail in failed.items()]
 
 
 def _planned(decision: Run) -> StepOutcome:

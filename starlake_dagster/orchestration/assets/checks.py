@@ -84,6 +84,9 @@ def check_results(
         }
         if found and found.query:
             metadata["query"] = dg.MetadataValue.text(secrets.mask(found.query).strip())
+        if found and found.refused_files:
+            paths = secrets.mask("\n".join(found.refused_files))
+            metadata[tags.REFUSED_FILES] = dg.MetadataValue.text(paths)
         if result.write_id:
             metadata[tags.WRITE_ID] = dg.MetadataValue.text(result.write_id)
         stops = expectation.fail_on_error and stop_the_run

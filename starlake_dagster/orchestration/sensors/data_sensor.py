@@ -17,7 +17,7 @@ from starlake_dagster.orchestration.jobs import (
     requests_for_ranges,
     sensor_status,
 )
-from starlake_dagster.orchestration.location import WAREHOUSE, Location
+from starlake_dagster.orchestration.location import STORES, WAREHOUSE, Location
 from starlake_dagster.orchestration.sensors.cursors import DataCursor, read_cursor
 from starlake_dagster.orchestration.sensors.tick import SensorTick, fingerprint_of
 from starlake_dagster.planning.graph.walks import parents_of, reachable
@@ -64,7 +64,7 @@ def build_data_sensor(location: Location, pipeline: Pipeline, job: AssetJob) -> 
         evaluation_fn=evaluate,
         job=job,
         description=f"Runs what is downstream of updates to {inputs}. Strategy: {strategy}.",
-        required_resource_keys=location.resource_keys(WAREHOUSE),
+        required_resource_keys=location.resource_keys(WAREHOUSE, *STORES),
         default_status=sensor_status(location),
     )
 

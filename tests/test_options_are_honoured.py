@@ -38,6 +38,8 @@ REQUIRED = {
     ),
 }
 SAMPLES = {
+    "preview_rows": 3,
+    "warehouse_checks": True,
     "runner": "dataproc",
     "sl_env_var": '{"region": "north"}',
     "sl_version": "1.3.2",

@@ -245,7 +245,7 @@ def test_each_macro_of_the_examples_library_passes_and_fails(project):
     files = {"ext.other.csv": "id\n2", "_expected.csv": "id,name,one\n1,tea,1\n2,null,1"}
     checks = [{"expect": call} for call in passing + failing]
     result = run_case(project, "SELECT *, 1 AS one FROM shop.orders", files, expectations=checks)
-    assert [line.strip() for line in result.stdout.splitlines()[1:-1]] == [
+    assert [line.split(" Among")[0].strip() for line in result.stdout.splitlines()[1:-1]] == [
         f"The expectation {call} failed. The query returned {2 if 'refers' in call else 1}."
         for call in failing
     ]

@@ -61,4 +61,4 @@ def test_no_check_is_declared_where_its_result_cannot_be_read(checked):
 
     assert (declared(), declared(runner="dataproc"), declared(runner=Recorder())) == (1, 0, 0)
     project.application(connections={"db": {"type": "bigquery"}})
-    assert (declared(), declared(runner="duckdb")) == (0, 1)
+    assert (declared(), declared(runner="duckdb")) == (1, 1)

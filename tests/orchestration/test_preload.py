@@ -31,7 +31,7 @@ def test_timeline_9_one_run_for_each_delivery(project):
         in deployment.skip_reason
     )
     for delivery in (1, 2):
-        landed = project.write("incoming/shop/orders.csv", CSV)
+        landed = project.write("incoming/shop/orders.csv", f"id,name\n{delivery},tea\n")
         (request,) = deployment.tick(SENSOR)
         assert (deployment.tick(SENSOR), landed.exists()) == ([], True)
         assert materialized(deployment.execute(request)) == ["shop.orders"]

@@ -1,5 +1,7 @@
 """A project whose tables a stand-in for the Starlake CLI writes, and what Dagster says of them."""
 
+import re
+
 from starlake_dagster import RunResult
 from tests.daemon import Deployment
 from tests.projects import ProjectFolder
@@ -31,7 +33,8 @@ def checked_project(root, connection, *calls, options=None, **settings):
         dagRef={"load": "checked", "transform": "checked"},
         **settings,
     )
-    project.dag("checked", filename="{{domain}}.py", warehouse_checks=True, **options or {})
+    options = {"warehouse_checks": True, "preview_rows": 5, **(options or {})}
+    project.dag("checked", filename="{{domain}}.py", **options)
     project.write("metadata/expectations/checks.j2", MACROS)
     project.table("shop.stock", metadata={"writeStrategy": {"type": "APPEND"}})
     project.task("kpi.sales", "SELECT 1 AS amount", expectations=[{"expect": c} for c in calls])
@@ -47,9 +50,13 @@ def deploy(project, cli, overrides=None, instance=None):
 
 
 def checks_in(result):
-    """Whether each check passed, with its description, in the order of their names."""
+    """Whether each expectation passed, with its description up to the rows, in the order of names."""
     evaluations = sorted(result.get_asset_check_evaluations(), key=lambda each: each.check_name)
-    return [(each.passed, each.description) for each in evaluations]
+    return [
+        (each.passed, re.split(r" Among those rows| The dag option", each.description)[0])
+        for each in evaluations
+        if each.check_name != "all_rows_are_loaded"
+    ]
 
 
 def columns_in(metadata):

@@ -121,13 +121,12 @@ def test_load_is_judged_from_the_audit_table_with_no_job_id_and_no_log(tmp_path,
     assert "All 4 row(s) of c.csv were rejected" in failure_of(deployment.materialize("shop.stock"))
 
 
-def test_refused_token_fails_the_check_and_is_not_shown(tmp_path, bigquery, monkeypatch):
+def test_refused_token_fails_the_step_and_is_not_shown(tmp_path, bigquery, monkeypatch):
     monkeypatch.setenv("FOR_CHECKS", "dummy-expired")
     project = checked_project(tmp_path, bigquery.connection, "is_positive('amount')")
     deployment = deploy(project, ScriptedCli(), {"db": {"gcpAccessToken": dg.EnvVar("FOR_CHECKS")}})
     result = deployment.materialize("kpi.sales")
-    ((passed, detail),) = checks_in(result)
-    assert (passed, detail.endswith("Access Denied: Bearer ***")) == (False, True)
+    assert (materialized(result), "Access Denied: Bearer ***" in failure_of(result)) == ([], True)
     assert "dummy-expired" not in everything_logged(deployment, result)
 
 

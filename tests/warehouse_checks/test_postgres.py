@@ -243,13 +243,15 @@ def test_redshift_statements_run_on_postgresql(tmp_path, postgres):
     assert (shown["rows_accepted"], shown["dagster/row_count"]) == (7, 7)
 
 
-def test_shell_runner_is_checked_in_the_database_that_its_command_wrote(
+@pytest.mark.starlake
+def test_shell_runner_is_checked_by_default_in_the_database_that_its_command_wrote(
     tmp_path, postgres, starlake_path, monkeypatch
 ):
     monkeypatch.setenv(
         "SL_STARLAKE_PATH", starlake_path.replace("starlake-duckdb", "starlake-native")
     )
     project = checked_project(tmp_path, postgres.connection)
+    project.dag("checked", filename="{{domain}}.py")
     project.task("kpi.sales", "SELECT -1 AS amount", expectations=[{"expect": POSITIVE}])
     result = Deployment(project.root, runner="shell").materialize("kpi.sales", "kpi.report")
     assert (materialized(result), checks_in(result)) == (

@@ -90,7 +90,10 @@ def replay(tmp_path, postgres, monkeypatch):
     return start
 
 
-def test_failed_expectation_of_a_transform_is_red_and_holds_the_next_table(replay, postgres):
+def test_failed_expectation_is_red_by_default_and_holds_the_next_table(
+    replay, postgres, monkeypatch
+):
+    monkeypatch.delenv("SL_DAGSTER_WAREHOUSE_CHECKS")
     cli, deployment = replay("transforms")
     result = deployment.materialize("kpi.strict", "kpi.report")
     assert not result.success
@@ -98,7 +101,7 @@ def test_failed_expectation_of_a_transform_is_red_and_holds_the_next_table(repla
     shown = metadata_of(result, "kpi.strict")
     assert shown["dagster/row_count"] == 3
     assert columns_in(shown) == [("id", "integer"), ("amount", "numeric(10,2)")]
-    assert "4.25" in shown["preview"]
+    assert "preview" not in shown
     assert PASSWORD not in everything_logged(deployment, result)
 
     assert "is held by the failed check" in failure_of(deployment.materialize("kpi.report"))
@@ -109,8 +112,8 @@ def test_failed_expectation_of_a_transform_is_red_and_holds_the_next_table(repla
     assert cli.subjects == ["kpi.strict", "kpi.report"]
 
 
-def test_without_the_option_the_log_says_that_nothing_is_enforced(replay, monkeypatch):
-    monkeypatch.delenv("SL_DAGSTER_WAREHOUSE_CHECKS")
+def test_with_the_option_off_the_log_says_that_nothing_is_enforced(replay, monkeypatch):
+    monkeypatch.setenv("SL_DAGSTER_WAREHOUSE_CHECKS", "false")
     result = replay("transforms")[1].materialize("kpi.strict")
     assert checks_in(result) == []
     assert "are not enforced" in metadata_of(result, "kpi.strict")["warnings"]

@@ -16,8 +16,8 @@ from starlake_dagster.planning.outcomes.audit_verdict import (
 )
 from starlake_dagster.warehouse.connections import with_overrides
 from starlake_dagster.warehouse.snowflake.connection import connector_parameters
-from tests.daemon import materialized
-from tests.warehouse_checks.support import ScriptedCli, checked_project, checks_in, deploy
+from tests.daemon import failure_of, materialized
+from tests.warehouse_checks.support import ScriptedCli, checked_project, deploy
 
 
 def entry(name, accepted=1, rejected=0, *, second=0, job="run", success=True):
@@ -117,13 +117,12 @@ def test_snowflake_options_under_all_their_names(tmp_path):
     assert "dummy-secret" not in str(raised.value)
 
 
-def test_checks_fail_on_a_kind_of_warehouse_that_cannot_be_read(tmp_path):
+def test_nothing_runs_on_a_kind_of_warehouse_that_cannot_be_checked(tmp_path):
     mysql = {"type": "jdbc", "options": {"url": "jdbc:mysql://127.0.0.1:9/dw"}}
     project = checked_project(tmp_path, mysql, "is_positive('amount')")
-    result = deploy(project, ScriptedCli()).materialize("kpi.sales", "kpi.report")
-    ((passed, detail),) = checks_in(result)
-    assert (materialized(result), passed) == (["kpi.sales"], False)
-    assert "this connection is mysql. Turn warehouse_checks off" in detail
+    result = deploy(project, cli := ScriptedCli()).materialize("kpi.sales", "kpi.report")
+    assert (materialized(result), cli.subjects) == ([], [])
+    assert "this connection is mysql" in failure_of(result)
 
 
 def test_option_of_the_resource_is_read_from_its_variable(tmp_path, monkeypatch):
@@ -132,16 +131,15 @@ def test_option_of_the_resource_is_read_from_its_variable(tmp_path, monkeypatch)
     snowflake = {"type": "jdbc", "options": {"url": "jdbc:snowflake://127.0.0.1:9"}}
     project = checked_project(tmp_path, snowflake, "is_positive('amount')")
     deployment = deploy(project, ScriptedCli(), {"db": {"authenticator": dg.EnvVar("FOR_CHECKS")}})
-    ((_, detail),) = checks_in(deployment.materialize("kpi.sales"))
-    assert "authenticator is externalbrowser" in detail
+    assert "authenticator is externalbrowser" in failure_of(deployment.materialize("kpi.sales"))
 
 
 def test_missing_driver_names_its_extra(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "snowflake.connector", None)
     snowflake = {"type": "jdbc", "options": {"url": "jdbc:snowflake://127.0.0.1:9"}}
     project = checked_project(tmp_path, snowflake, "is_positive('amount')")
-    ((passed, detail),) = checks_in(deploy(project, ScriptedCli()).materialize("kpi.sales"))
-    assert (passed, "Install the snowflake extra" in detail) == (False, True)
+    result = deploy(project, cli := ScriptedCli()).materialize("kpi.sales")
+    assert (cli.subjects, "the snowflake extra" in failure_of(result)) == ([], True)
 
 
 @pytest.mark.slow
@@ -159,4 +157,4 @@ print(len(graph.asset_check_keys), [name for name in drivers if name in sys.modu
     done = subprocess.run(
         [sys.executable, "-c", script, tmp_path], capture_output=True, text=True, check=True
     )
-    assert done.stdout == "1 []\n"
+    assert done.stdout == "2 []\n"

@@ -150,9 +150,7 @@ def test_table_that_another_role_cannot_see_is_not_rebuilt(tmp_path, snowflake):
     assert "full_refresh" not in metadata_of(deployment.materialize("kpi.sales"), "kpi.sales")
 
 
-def test_server_that_is_down_fails_the_check_and_shows_no_password(
-    tmp_path, snowflake, monkeypatch
-):
+def test_server_that_is_down_fails_the_step_and_shows_no_password(tmp_path, snowflake, monkeypatch):
     import socket
 
     monkeypatch.setattr("starlake_dagster.warehouse.snowflake.connection._LOGIN_SECONDS", 1)
@@ -163,9 +161,8 @@ def test_server_that_is_down_fails_the_check_and_shows_no_password(
             checked_project(tmp_path, snowflake.connection, "is_positive('amount')"), ScriptedCli()
         )
         result = deployment.materialize("kpi.sales")
-    ((passed, detail),) = checks_in(result)
-    assert (materialized(result), passed) == (["kpi.sales"], False)
-    assert "Cannot connect to Snowflake at 127.0.0.1" in detail
+    assert materialized(result) == []
+    assert "Cannot connect to Snowflake at 127.0.0.1" in failure_of(result)
     assert PASSWORD not in everything_logged(deployment, result)
 
 

@@ -192,7 +192,7 @@ def test_variable_turns_warehouse_checks_on_everywhere(project, monkeypatch):
     [
         ("bootstrap", 6, ""),
         ("starbake", 7, ""),
-        ("snowflake", 5, ""),
+        ("snowflake", 5, "sellers.sl.yml"),  # Its accessPolicy would protect nothing.
         ("unversioned", 5, ""),
         ("duckdb", 7, "byseller_kpi.sql"),
         ("any-engine", 14, "application.sl.yml"),

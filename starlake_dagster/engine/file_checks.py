@@ -4,7 +4,7 @@ import hashlib
 import re
 import time
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import replace
 from itertools import dropwhile
@@ -13,6 +13,7 @@ from typing import cast
 
 import duckdb
 
+from starlake_dagster.engine import one_pass
 from starlake_dagster.engine.accepted_rows import AcceptedRows
 from starlake_dagster.engine.adaptive_strategy import choose_strategy
 from starlake_dagster.engine.columns.clock import set_load_time
@@ -85,7 +86,7 @@ class FileChecker:
         self._spark_rules = self._rules_of_fallback(target)
         self._accepted = AcceptedRows(self.rules, database)
         self._missing: dict[str, tuple[str, ...]] = {}
-        self._hashes: dict[str, str] = {}
+        self._hashes: dict[str, Future[str]] = {}
         # The small files that are still to come, and those that were checked with one before them.
         self._expected: dict[str, StoredFile] = {}
         self._joined: dict[str, range] = {}
@@ -112,6 +113,18 @@ class FileChecker:
                 self._accepted.flush()
         finally:
             self._expected, self._joined = {}, {}
+
+    @contextmanager
+    def in_one_pass(self, file: StoredFile) -> Iterator[tuple[str, Sequence[str]] | None]:
+        """Lend the result of `one_pass_rows` for a file that is appended, or that overwrites."""
+        is_large = file.size >= one_pass.ONE_PASS_FROM_BYTES and self._metadata.format == "DSV"
+        if not (is_large and self._may_join() and self.rules.can_stream):
+            yield None
+            return
+        with self._opened(file) as reading, self._hashing(file, reading.file):
+            with query_errors():
+                found = one_pass.one_pass_rows(self._read, self.rules, reading)
+            yield found
 
     def read(
         self,
@@ -179,7 +192,8 @@ class FileChecker:
 
     def content_hash(self, file: StoredFile) -> str | None:
         """Return the SHA-256 of a file as it was when it was read, whether or not it failed."""
-        return self._hashes.get(file.path)
+        hashing = self._hashes.get(file.path)
+        return hashing.result() if hashing else None
 
     def missing_columns(self, file: StoredFile) -> tuple[str, ...]:
         """Return the table's columns that a file, read since `start`, lacked altogether.
@@ -223,8 +237,7 @@ class FileChecker:
         alike: list[tuple[StoredFile, Lines]] = []
         size = 0
         for file in files:
-            with self._opened(file) as reading:
-                self._hashes[file.path] = file_hash(reading.file)
+            with self._opened(file) as reading, self._hashing(file, reading.file):
                 lines = as_lines(reading)
             if lines and alike and (lines.header != alike[0][1].header or size > _JOINED_BYTES):
                 break
@@ -259,11 +272,8 @@ class FileChecker:
     def _hashing(self, file: StoredFile, local: Path) -> Iterator[None]:
         """Hash a file in a thread, while the block reads it."""
         with ThreadPoolExecutor(1, "hash") as pool:
-            hashing = pool.submit(file_hash, local)
-            try:
-                yield
-            finally:
-                self._hashes[file.path] = hashing.result()
+            self._hashes[file.path] = pool.submit(file_hash, local)
+            yield
 
     def _strategy_for(self, file: StoredFile) -> StrategyName:
         declared = self._table.metadata.write_strategy

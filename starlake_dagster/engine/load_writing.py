@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from datetime import datetime
+from typing import NamedTuple
 
 from starlake_dagster.engine.access import apply_access
 from starlake_dagster.engine.column_fitting import IncomingRows
@@ -19,6 +20,16 @@ from starlake_dagster.sql.stamp_columns import load_stamps, scripts_reading
 from starlake_dagster.warehouse.interface import Warehouse
 
 
+class Written(NamedTuple):
+    """`copied` is None if the rows went through a strategy, or a change of a column's type.
+
+    `ignored` counts the rows for whose key the table has a newer row.
+    """
+
+    copied: int | None
+    ignored: int
+
+
 def write_loaded_rows(
     job: Job,
     table: Table,
@@ -31,7 +42,7 @@ def write_loaded_rows(
     moment: datetime,
     anew: bool = False,
     lacking: Collection[str] = (),
-) -> int:
+) -> Written:
     """Write rows between the table's `presql` and `postsql`, within the caller's transaction.
 
     The table is created, or its columns are adapted, as needed. One transaction may hold many
@@ -50,7 +61,7 @@ def write_loaded_rows(
         lacking: The columns that the file does not have. An upsert keeps their stored values.
 
     Returns:
-        How many rows the strategy ignored, because the table has a newer row for their key.
+        The counts of the rows that were copied straight in, and of those that were ignored.
     """
     if warehouse.dialect == "postgres":
         if problems := list(column_name_problems(table.file, columns)):
@@ -73,11 +84,11 @@ def write_loaded_rows(
         writable.start_empty(first_columns, hooks=scripts)
     writable.add_columns(stored)
     is_plain = strategy.type in ("APPEND", "OVERWRITE") and strategy.on == "TARGET"
-    ignored = 0
+    copied, ignored = None, 0
     if is_plain and writable.takes_unchanged(stored):
         writable.warn_of_unwritten_columns(stored)
         names = [writable.stored_name(column) or column for column in stored]
-        warehouse.copy_in(rows, columns, writable.name, names)
+        copied = warehouse.copy_in(rows, columns, writable.name, names)
     else:
         relation = warehouse.receive(rows, {**columns, ARRIVAL: "BIGINT"})
         rules = WriteRules(
@@ -90,4 +101,4 @@ def write_loaded_rows(
         ignored = writable.write(IncomingRows(relation, stored, ARRIVAL, declared=True), rules)
     hooks.run(table.postsql)
     apply_access(job, table, target, warehouse)
-    return ignored
+    return Written(copied, ignored)

@@ -181,8 +181,8 @@ class Warehouse(WarehouseReader):
     @abstractmethod
     def copy_in(
         self, local_rows: str, columns: Mapping[str, str], table: str, names: Sequence[str]
-    ) -> None:
-        """Append `columns` (names and types) of a local relation to the columns `names`."""
+    ) -> int:
+        """Append `columns` (names and types) of a local relation to `names`. Count the rows."""
 
     @abstractmethod
     def receive(self, local_rows: str, columns: Mapping[str, str]) -> str:

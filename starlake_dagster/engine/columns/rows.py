@@ -152,6 +152,27 @@ class TableRules:
         good = f"{table} WHERE sl_reason IS NULL AND {where}"
         return self._stored.query(values, good, literal(str(file)), **arrival)
 
+    def all_or_nothing(self, source: FileRows) -> str:
+        """Return a query like that of `finished`, which reads the file itself.
+
+        It fails at a row that would be rejected or rounded. It is for rules that `can_stream`.
+        """
+        rules = self._field_rules(source)
+        values = {f"v{index}": rule.value for index, rule in enumerate(rules)}
+        doubts = ["sl_fault IS NOT NULL"]
+        for attribute, rule in zip(self.fields, rules, strict=True):
+            doubts += [fault.condition for fault in rule.faults]
+            doubts += [rule.rounded] if rule.rounded and not attribute.ignore else []
+        is_bad = " OR ".join(f"({doubt})" for doubt in doubts)
+        typed = f"SELECT *, {_aliased(values)} FROM ({self._texts(source, rules)})"
+        good = f"({typed}) WHERE CASE WHEN {is_bad} THEN error('A row is bad.') ELSE true END"
+        return self._stored.query([rule.stored for rule in rules], good, "''", **{ARRIVAL: "0"})
+
+    @property
+    def can_stream(self) -> bool:
+        """Whether one query can apply these rules, with no script, filter or hash in Python."""
+        return not (self.computes or "SHA512" in map(privacy_method, self.fields))
+
     def reject_empty_keys(self, database: LocalDatabase, key: Sequence[str], file: Path) -> None:
         """Reject the checked rows that would be stored with NULL in one of the `key` columns."""
         reasons = all_reasons(

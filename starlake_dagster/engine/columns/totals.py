@@ -4,7 +4,8 @@ import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from itertools import starmap
+from typing import Any, NamedTuple
 
 from starlake_dagster.engine.readers.source import LocalDatabase
 from starlake_dagster.sql.quoting import literal
@@ -16,25 +17,31 @@ HAS_TOTAL_WORD = rf"(?i)(^|\PL){_WORD}(\PL|$)"
 # `Total:` and `TOTAL (2 items)` are plain labels. `North Total` and `Total Recall` may be names.
 _PLAIN_LABEL = rf"(?i)^\PL*{_WORD}( g[ée]n[ée]rale?)?\s*([^\pL\s].*)?$"
 _NUMBERS = re.compile(r"(TINYINT|SMALLINT|INTEGER|BIGINT|DOUBLE|FLOAT|DECIMAL)[^[]*")
-_ROWS_AT_THE_END = 100_000
+# A report that has totals anywhere has one in its first row, or among so many last ones.
+ROWS_AT_THE_END = 20_000
+_MOST_CASES = 50
 # A subtotal's group starts after one of this many earlier totals rows.
 _STARTS_TRIED = 50
 # A report rounds each figure by itself, so its total may be a cent off.
 _CENT = 0.0101
 
 
-@dataclass(frozen=True)
-class _Cell:
-    """A candidate's cell, with the sum and the count of the numbers above it in its column."""
+class _Sum(NamedTuple):
+    """What some rows hold in one column: the sum and the count of its numbers, and any value."""
+
+    total: float = 0
+    numbers: int = 0
+    is_filled: bool = False
+
+
+class _Cell(NamedTuple):
+    """A candidate's cell, with the number right above it and the sums of its column."""
 
     number: float | None
     is_filled: bool
-    is_filled_above: bool
     previous: float | None
-    sum_above: float
-    count_above: int
-    sum_of_all: float
-    count_of_all: int
+    above: _Sum
+    whole: _Sum
 
 
 @dataclass(frozen=True)
@@ -57,7 +64,7 @@ def reject_totals(database: LocalDatabase, table: str, types: dict[str, str], re
     left_out = [(0.0, 0)] * len(types)
     for candidate in _candidates(database, table, types):
         above = [
-            (cell.sum_above - total, cell.count_above - count)
+            (cell.above.total - total, cell.above.numbers - count)
             for cell, (total, count) in zip(candidate.cells, left_out, strict=True)
         ]
         groups = [
@@ -66,7 +73,7 @@ def reject_totals(database: LocalDatabase, table: str, types: dict[str, str], re
         ]
         if candidate.row == 0:
             groups = [
-                [(c.sum_of_all - (c.number or 0), c.count_of_all - 1) for c in candidate.cells]
+                [(c.whole.total - (c.number or 0), c.whole.numbers - 1) for c in candidate.cells]
             ]
         if any(_adds_up(candidate, group) for group in groups):
             totals.append(candidate)
@@ -102,7 +109,7 @@ def _adds_up(candidate: _Candidate, group: Sequence[tuple[float, int]]) -> bool:
             rows_added = max(rows_added, count)
         elif not (is_row_number or (count and _is_close(cell.number, total / count))):
             others += 1
-    has_blanks = any(cell.is_filled_above and not cell.is_filled for cell in candidate.cells)
+    has_blanks = any(cell.above.is_filled and not cell.is_filled for cell in candidate.cells)
     texts = sum(cell.is_filled and cell.number is None for cell in candidate.cells)
     if candidate.label == "none":
         return rows_added > 1 and not others and not texts
@@ -110,7 +117,8 @@ def _adds_up(candidate: _Candidate, group: Sequence[tuple[float, int]]) -> bool:
         return bool(rows_added) and has_blanks and texts <= 1
     if not rows_added:
         # The numbers of rejected rows may be unreadable, and are then missing from the sums.
-        return candidate.is_last and candidate.is_below_rejects and texts <= 1 and bool(others)
+        has_gaps = any(c.number and c.above.numbers < candidate.row for c in candidate.cells)
+        return candidate.is_last and candidate.is_below_rejects and has_gaps and texts <= 1
     if has_blanks:
         return True
     return not others and (texts <= 1 or (candidate.is_last and rows_added > 1))
@@ -131,76 +139,79 @@ def _candidates(database: LocalDatabase, table: str, types: dict[str, str]) -> l
         f"coalesce(min(rowid) FILTER (sl_reason IS NOT NULL), count(*)) FROM {table}"
     )
     is_unlabelled_end = f"(rowid = {last} AND {first} IS NULL)"
-    # A report that has totals anywhere has some at its top, or near its end.
-    ends = [f"rowid > {last - _ROWS_AT_THE_END}", *(["rowid = 0"] * (last >= _ROWS_AT_THE_END))]
-    probe = f"SELECT 1 FROM {table} WHERE ({may_be_label(texts)} OR {is_unlabelled_end})"
-    if not any(database.run(f"{probe} AND {end} LIMIT 1") for end in ends):
+    may_be = f"({may_be_label(texts)} OR {is_unlabelled_end})"
+    ends = [f"rowid > {last - ROWS_AT_THE_END}", *(["rowid = 0"] * (last >= ROWS_AT_THE_END))]
+    if not any(database.run(f"SELECT 1 FROM {table} WHERE {may_be} AND {e} LIMIT 1") for e in ends):
         return []
-    has_word = may_be_label(texts, HAS_TOTAL_WORD)
-    is_candidate = f"({has_word} OR {is_unlabelled_end})"
-    labels = f"[regexp_matches(t, {literal(_PLAIN_LABEL)}) FOR t IN [{', '.join(texts)}]]"
-    numbers = [
-        f"TRY_CAST({name} AS DOUBLE)" if kind == "VARCHAR" or _NUMBERS.fullmatch(kind) else "NULL"
-        for name, kind in types.items()
-    ]
-    finite = f"[if(isfinite(n), n, NULL) FOR n IN [{', '.join(numbers)}]::DOUBLE[]]"
-    filled = f"[{', '.join(f'{name} IS NOT NULL' for name in types)}]"
-    rows = (
-        f"SELECT rowid AS n, coalesce({is_candidate}, false) AS is_candidate, "
-        f"{finite} AS numbers, {filled} AS filled, "
-        f"CASE WHEN is_candidate THEN CASE WHEN list_bool_or({labels}) THEN 'plain' "
-        f"WHEN {has_word} THEN 'name' ELSE 'none' END END AS label FROM {table}"
+    numbers = [_as_number(name, kind) for name, kind in types.items()]
+    filled = [f"{name} IS NOT NULL" for name in types]
+    is_plain = f"[regexp_matches(t, {literal(_PLAIN_LABEL)}) FOR t IN [{', '.join(texts)}]]"
+    has_text = " OR ".join(f"({f} AND {n} IS NULL)" for f, n in zip(filled, numbers, strict=True))
+    label = (
+        f"CASE WHEN list_bool_or({is_plain}) THEN 'plain' "
+        f"WHEN {may_be_label(texts, HAS_TOTAL_WORD)} THEN 'name' "
+        f"WHEN {is_unlabelled_end} AND NOT ({has_text}) THEN 'none' END"
     )
-    marks = database.run(
-        f"SELECT n, label, n >= {last}, n > {first_bad}, numbers, filled FROM ({rows}) "
-        "WHERE is_candidate ORDER BY n"
-    )
-    return _with_sums(database, rows, marks, len(types)) if marks else []
+    found = f"SELECT rowid AS n, {_listed(numbers)}, {_listed(filled)} AS filled, {label} AS label"
 
+    def rows_where(condition: str) -> list[tuple[Any, ...]]:
+        marked = f"FROM ({found} FROM {table} WHERE {condition}) WHERE label IS NOT NULL"
+        return database.run(f"{marked} ORDER BY n")
 
-def _with_sums(
-    database: LocalDatabase, rows: str, marks: list[tuple[Any, ...]], width: int
-) -> list[_Candidate]:
-    """Add to each marked row what stands above it. Each stretch between two is summed once."""
-    places = f"(SELECT unnest({[mark[0] for mark in marks]}) AS mark)"
-    cells = (
-        f"SELECT n, unnest(numbers) AS number, unnest(filled) AS is_filled, "
-        f"unnest(range({width})) AS place, mark FROM ({rows}) ASOF LEFT JOIN {places} ON n < mark"
+    # Summing a large file is slow, and a name such as Total Recall in a full row is no reason to.
+    may_be = f"CASE WHEN {may_be} THEN CASE WHEN {label} = 'name' THEN NOT ({' AND '.join(filled)})"
+    may_be += " ELSE true END END"
+    if not any(rows_where(f"{end} AND {may_be}") for end in ends):
+        return []
+    marks = rows_where(may_be)
+    places = [row for row, *_ in marks]
+    *above, whole = _running_sums(database, table, numbers, filled, places)
+    before = f"rowid + 1 IN (SELECT unnest({places}))"
+    previous = dict(
+        database.run(f"SELECT rowid + 1, {_listed(numbers)} FROM {table} WHERE {before}")
     )
-    stretches = {
-        (mark, place): rest
-        for mark, place, *rest in database.run(
-            "SELECT mark, place, coalesce(fsum(number), 0), count(number), "
-            f"arg_max_null(number, n), bool_or(is_filled) FROM ({cells}) GROUP BY ALL"
-        )
-    }
-    whole = [[0.0, 0] for _ in range(width)]
-    for (_, place), (total, count, _, _) in stretches.items():
-        whole[place] = [whole[place][0] + total, whole[place][1] + count]
-    above: list[tuple[float, int, bool]] = [(0.0, 0, False)] * width
     candidates = []
-    for row, label, is_last, is_below_rejects, numbers, filled in marks:
-        found = []
-        for place in range(width):
-            total, count, previous, is_filled = stretches.get((row, place), (0, 0, None, False))
-            before = above[place]
-            above[place] = total, count, is_filled = (
-                before[0] + total,
-                before[1] + count,
-                before[2] or is_filled,
-            )
-            everything, how_many = whole[place]
-            found.append(
-                _Cell(
-                    numbers[place],
-                    filled[place],
-                    is_filled,
-                    previous,
-                    total,
-                    count,
-                    everything,
-                    int(how_many),
-                )
-            )
-        candidates.append(_Candidate(row, label, bool(is_last), bool(is_below_rejects), found))
+    for (row, own, is_filled, kind), sums in zip(marks, above, strict=True):
+        columns = zip(
+            own, is_filled, previous.get(row, [None] * len(own)), sums, whole, strict=True
+        )
+        cells = list(starmap(_Cell, columns))
+        candidates.append(_Candidate(row, kind, row >= last, row > first_bad, cells))
     return candidates
+
+
+def _running_sums(
+    database: LocalDatabase, table: str, numbers: list[str], filled: list[str], places: list[int]
+) -> list[list[_Sum]]:
+    """Return what each column holds above each of some rows, and then in the whole table."""
+    if len(places) <= _MOST_CASES:
+        cases = " ".join(f"WHEN rowid < {place} THEN {place}" for place in places)
+        rows = f"(SELECT *, CASE {cases} END AS mark FROM {table})"
+    else:
+        marks = f"(SELECT unnest({places}) AS mark)"
+        rows = f"(SELECT *, rowid AS n FROM {table}) ASOF LEFT JOIN {marks} ON n < mark"
+    sums = _listed([f"coalesce(fsum({number}), 0)" for number in numbers])
+    counts = _listed([f"count({number})" for number in numbers])
+    any_filled = _listed([f"bool_or({each})" for each in filled])
+    query = f"SELECT mark, {sums}, {counts}, {any_filled} FROM {rows} GROUP BY mark"
+    stretches = {mark: list(map(_Sum, *parts)) for mark, *parts in database.run(query)}
+    running, found = [_Sum()] * len(numbers), []
+    for place in (*places, None):
+        if stretch := stretches.get(place):
+            running = [
+                _Sum(a.total + b.total, a.numbers + b.numbers, a.is_filled or b.is_filled)
+                for a, b in zip(running, stretch, strict=True)
+            ]
+        found.append(running)
+    return found
+
+
+def _as_number(column: str, kind: str) -> str:
+    if kind != "VARCHAR" and not _NUMBERS.fullmatch(kind):
+        return "CAST(NULL AS DOUBLE)"
+    number = f"TRY_CAST({column} AS DOUBLE)"
+    return f"CASE WHEN isfinite({number}) THEN {number} END"
+
+
+def _listed(expressions: Sequence[str]) -> str:
+    return f"[{', '.join(expressions)}]"

@@ -6,7 +6,7 @@ from starlake_dagster.engine.readers.source import LocalDatabase
 from starlake_dagster.model.writing import Attribute
 
 # Only the start of a large file is looked at, so that a load costs no more for it.
-ROWS_EXAMINED = 100_000
+ROWS_EXAMINED = 20_000
 
 
 def is_unusual(column: str, attribute: Attribute) -> str:

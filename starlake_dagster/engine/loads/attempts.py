@@ -2,6 +2,7 @@
 
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from itertools import groupby
 
@@ -70,6 +71,8 @@ class Attempts:
         for name in (name for name, each in self.retried.items() if each.rejected):
             self._writer.rejected.delete_last_of(name)
         batches = list(self._batches(files))
+        if _is_alone(batches, rebuild) and self._publish_in_one_pass(batches[0]):
+            batches = []
         with self._writer.expecting([file for batch in batches for file in batch.files]):
             batches = self._read(batches, rebuild)
         if rebuild or len(batches) > 1:
@@ -148,13 +151,24 @@ class Attempts:
     def _read(self, batches: Sequence[Batch], rebuild: bool) -> list[Batch]:
         good = []
         for batch in batches:
-            is_alone = len(batches) == len(batch.files) == 1 and not (rebuild or batch.replaces)
             try:
-                self._writer.read(batch, alone=is_alone)
+                self._writer.read(batch, alone=_is_alone(batches, rebuild))
                 good.append(batch)
             except BatchFault as fault:
                 self._fail(batch, fault.cause, culprit=fault.file)
         return good
+
+    def _publish_in_one_pass(self, batch: Batch) -> bool:
+        """Try to write a large file as it is read. Whatever stops that, reading it will explain."""
+        with suppress(BatchFault, ChecksFailed), self._writer.in_one_pass(batch) as found:
+            if found:
+                unread, warnings = found
+                self._publish([unread], rebuild=False, anew=True, withdraw=())
+                self._job.info(f"Loaded {batch.files[0].name} into {self._held.target.label}")
+                for warning in warnings:
+                    self._job.warning(warning)
+                return True
+        return False
 
     def _publish(
         self, batches: Sequence[Batch], *, rebuild: bool, anew: bool, withdraw: Sequence[Delivery]
@@ -296,6 +310,11 @@ class Attempts:
                 held.writes = held.journal.add_write(
                     held.writes, outcome="refused", failed_checks=checks
                 )
+
+
+def _is_alone(batches: Sequence[Batch], rebuild: bool) -> bool:
+    """Tell whether one file is all that will be read before the write."""
+    return len(batches) == 1 == len(batches[0].files) and not (rebuild or batches[0].replaces)
 
 
 def _pairs(batches: Sequence[Batch]) -> list[tuple[StoredFile, Delivery]]:

@@ -4,7 +4,7 @@ import hashlib
 import re
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timezone
 from pathlib import Path
@@ -55,6 +55,8 @@ class Batch:
     # Its place in the order in which batches were read.
     number: int = 0
     is_blank: bool = True
+    # Whether `rows` reads the file itself, and so has not been checked or counted yet.
+    is_one_pass: bool = False
     # The columns that none of the files has.
     lacking: tuple[str, ...] = ()
 
@@ -118,6 +120,23 @@ class BatchWriter:
         """Return the block within which batches are read, given all their files in order."""
         return self._checker.expecting(files)
 
+    @contextmanager
+    def in_one_pass(self, batch: Batch) -> Iterator[tuple[Batch, Sequence[str]] | None]:
+        """Lend a batch of one large file that is checked as it is written, with its warnings.
+
+        Writing it fails at the first bad row. None is lent if the file must be read first.
+        """
+        strategy = batch.deliveries[0].strategy or self._strategy.type
+        is_chosen = batch.deliveries[0].strategy or not self._strategy.types
+        if not (self._is_plain and is_chosen and strategy in ("APPEND", "OVERWRITE")):
+            yield None
+            return
+        with self._checker.in_one_pass(batch.files[0]) as found:
+            unread = replace(
+                batch, deliveries=[*batch.deliveries], is_blank=False, is_one_pass=True
+            )
+            yield found and (replace(unread, rows=found[0]), found[1])
+
     def read(self, batch: Batch, *, alone: bool = False, archived_from: str | None = None) -> None:
         """Check a batch's files and keep their good rows, or raise BatchFault.
 
@@ -160,7 +179,7 @@ class BatchWriter:
         """Write batches in their order, within the caller's transaction."""
         for index, (batch, rows) in enumerate(self._writes(batches)):
             first = batch.deliveries[0]
-            ignored = write_loaded_rows(
+            copied, ignored = write_loaded_rows(
                 self._job,
                 self._table,
                 self._target,
@@ -173,6 +192,11 @@ class BatchWriter:
                 lacking=batch.lacking,
             )
             batch.deliveries[0] = replace(first, ignored=ignored)
+            if batch.is_one_pass:
+                if copied is None:
+                    raise QueryError("The rows were not counted.", "data")
+                hashed = self._checker.content_hash(batch.files[0])
+                batch.deliveries[0] = replace(first, accepted=copied, content_hash=hashed)
 
     def empty_batch(self, like: Delivery) -> Batch:
         """Return a batch with no rows, from which a table with no deliveries is made."""
@@ -182,10 +206,10 @@ class BatchWriter:
         return Batch([], [replace(like, strategy=strategy)], rows=f"(SELECT {nulls} WHERE false)")
 
     def added_times(self, batches: Sequence[Batch]) -> dict[str, list[float]] | None:
-        """Return the range of each time column in these batches, or None if rows may have gone."""
+        """Return the range of each time column in these batches, or None if it says too little."""
         if self._table.presql or self._table.postsql:
             return None
-        if any(self.strategy_of(batch) != "APPEND" for batch in batches):
+        if any(batch.is_one_pass or self.strategy_of(batch) != "APPEND" for batch in batches):
             return None
         columns = self._checker.rules.columns
         names = [name for name, kind in columns.items() if re.match("DATE$|TIMESTAMP[^[]*$", kind)]
@@ -230,13 +254,16 @@ class BatchWriter:
             return f"{what}. Its text is withheld: it may quote private data."
         return f"{self._job.shown(error).rstrip('.')}."
 
+    @property
+    def _is_plain(self) -> bool:
+        """Whether an append or an overwrite stores the rows as they come, and does nothing else."""
+        return self._strategy.on == "TARGET" and not (self._table.presql or self._table.postsql)
+
     def _writes(self, batches: Sequence[Batch]) -> Iterator[tuple[Batch, str]]:
         """Yield the first batch and the rows of each write. A run of plain appends is one write."""
-        has_hooks = self._table.presql or self._table.postsql
-        may_merge = self._strategy.on == "TARGET" and not has_hooks
         runs: list[list[Batch]] = []
         for batch in batches:
-            last = runs[-1][-1] if runs and may_merge else None
+            last = runs[-1][-1] if runs and self._is_plain else None
             follows = last and last.number and last.number + 1 == batch.number
             if last and follows and self.strategy_of(last) == self.strategy_of(batch) == "APPEND":
                 runs[-1].append(batch)

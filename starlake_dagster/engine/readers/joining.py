@@ -31,13 +31,13 @@ def can_be_joined(metadata: Metadata) -> bool:
     return metadata.format == "DSV" and metadata.with_header and "skip" not in metadata.options
 
 
-def as_lines(reading: FileToRead) -> Lines | None:
+def as_lines(reading: FileToRead, most_bytes: int = SMALL_FILE_BYTES) -> Lines | None:
     """Return a file's lines, or None if it must be read by itself."""
     try:
         path = plain_text(unpacked(reading))
     except FileFault:
         return None
-    if path.stat().st_size > SMALL_FILE_BYTES:
+    if path.stat().st_size > most_bytes:
         return None
     text = path.read_bytes().rstrip(b"\n") + b"\n"
     first, _, rest = text.partition(b"\n")

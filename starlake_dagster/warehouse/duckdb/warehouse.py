@@ -117,11 +117,12 @@ class DuckDBWarehouse(Warehouse):
 
     def copy_in(
         self, local_rows: str, columns: Mapping[str, str], table: str, names: Sequence[str]
-    ) -> None:
-        self.execute(
+    ) -> int:
+        [(count,)] = self.query(
             f"INSERT INTO {table} ({', '.join(map(identifier, names))}) "
             f"SELECT {', '.join(map(identifier, columns))} FROM {local_rows}"
         )
+        return int(count)
 
     def receive(self, local_rows: str, columns: Mapping[str, str]) -> str:
         return local_rows

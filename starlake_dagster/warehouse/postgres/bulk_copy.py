@@ -8,6 +8,7 @@ from contextlib import closing
 
 from starlake_dagster.sql.quoting import identifier
 from starlake_dagster.warehouse.duckdb.database import Database, query_errors
+from starlake_dagster.warehouse.errors import QueryError
 
 _MOMENT = "TIMESTAMP WITH TIME ZONE"
 # DuckDB's types, with those that Starlake's Spark loader creates. Its `int` is a bigint there.
@@ -36,6 +37,7 @@ _BINARY_TYPES = {
 }
 # With fewer rows, importing pyarrow costs more than the server's parsing of text.
 BINARY_FROM_ROWS = 50_000
+_READ_AHEAD = "64MB"
 _BATCH_BYTES = 4 << 20
 
 
@@ -74,11 +76,20 @@ def stream_as_binary(
     with query_errors():
         width = "strlen(concat(*COLUMNS(*)))"
         [(row_bytes,)] = database.run(f"SELECT max({width}) FROM ({query} LIMIT 1000)")
+        # DuckDB works ahead only as far as this buffer allows.
+        database.execute(f"SET streaming_buffer_size = '{_READ_AHEAD}'")
         batches = database.arrow_batches(query, max(1, _BATCH_BYTES // (row_bytes + 16)))
     encoder = ArrowToPostgresBinaryEncoder(batches.schema)
 
     def encode_next() -> bytes | None:
-        batch = next(batches, None)
+        try:
+            batch = next(batches, None)
+        except (OSError, ValueError) as error:
+            # Only the text of DuckDB's error comes through pyarrow.
+            is_data = re.search("(Invalid Input|Conversion) Error", str(error))
+            raise QueryError(
+                str(error).partition("\n")[0], "data" if is_data else "machine"
+            ) from None
         return None if batch is None else encoder.write_batch(batch)
 
     with closing(batches), ThreadPoolExecutor(1, "encode") as pool, query_errors():

@@ -213,18 +213,20 @@ class PostgresWarehouse(PostgresWriter, Warehouse):
 
     def copy_in(
         self, local_rows: str, columns: Mapping[str, str], table: str, names: Sequence[str]
-    ) -> None:
+    ) -> int:
         columns = {name: self._local.type_name(kind) for name, kind in columns.items()}
         is_binary = suits_binary(self._local, local_rows, columns)
         form, stream = ("binary", stream_as_binary) if is_binary else ("csv", stream_as_csv)
         statement = f"COPY {table} ({', '.join(map(identifier, names))}) FROM STDIN (FORMAT {form})"
-        with self._errors(), self._connection.cursor() as cursor, cursor.copy(statement) as copy:
+        with self._errors(), self._connection.cursor() as cursor:
+            with cursor.copy(statement) as copy:
 
-            def send(chunk: bytes) -> None:
-                copy.write(chunk)
-                self._flush()
+                def send(chunk: bytes) -> None:
+                    copy.write(chunk)
+                    self._flush()
 
-            stream(self._local, local_rows, columns, send)
+                stream(self._local, local_rows, columns, send)
+            return cursor.rowcount
 
     def receive(self, local_rows: str, columns: Mapping[str, str]) -> str:
         stored = dict(map(self.stored_column, columns, columns.values()))

@@ -36,6 +36,14 @@ def test_totals_rows_are_listed_as_rejected(cli, report):
     assert len(cli.items()) == rows.count("\n") - len(rejected)
 
 
+def test_each_of_many_groups_has_its_subtotal(cli):
+    cli.declare({"name": "string", "qty": "int"})
+    groups = "".join(f"bolt,{n}\nnut,5\nSubtotal,{n + 5}\n" for n in range(60))
+    cli.load(f"name,qty\n{groups}Total,2070\n")
+
+    assert cli.project.rows("SELECT count(*), sum(qty) FROM shop.items") == [(120, 2070)]
+
+
 def test_total_is_no_error_that_fails_the_whole_file(cli):
     cli.project.application(rejectAllOnError=True)
     cli.declare({"name": "string", "qty": "string"}, {"writeStrategy": {"type": "OVERWRITE"}})

@@ -6,7 +6,9 @@ from typing import Literal
 
 import click
 
+from starlake_dagster.cli.databases import database_of, opened
 from starlake_dagster.cli.output import print_json, print_table
+from starlake_dagster.engine.journal.tables import AUDIT_SCHEMA, DELIVERIES
 from starlake_dagster.engine.requests import EngineRequest, StepOutcome
 from starlake_dagster.errors import StarlakeError, first_few
 from starlake_dagster.model.files import StoredFile
@@ -43,9 +45,9 @@ def print_forecasts(plan: Plan, request: RunRequest, *, as_json: bool) -> None:
     """Print what the request would run and why, as the tables and the folders are now."""
     plan = kept_from_production(plan)
     planner, forecasts = IncrementPlanner(plan), dict[Key, Forecast]()
-    with InProcessRunner().session():
-        for key in request.assets:
-            forecasts[key] = _forecast(planner, request, plan.steps[key], forecasts)
+    has_journal: dict[object, bool | None] = {}
+    for key in request.assets:
+        forecasts[key] = _forecast(planner, request, plan.steps[key], forecasts, has_journal)
     if as_json:
         print_json([asdict(each) for each in forecasts.values()])
     else:
@@ -55,7 +57,11 @@ def print_forecasts(plan: Plan, request: RunRequest, *, as_json: bool) -> None:
 
 
 def _forecast(
-    planner: IncrementPlanner, request: RunRequest, step: Step, earlier: dict[Key, Forecast]
+    planner: IncrementPlanner,
+    request: RunRequest,
+    step: Step,
+    earlier: dict[Key, Forecast],
+    has_journal: dict[object, bool | None],
 ) -> Forecast:
     name = dotted(step.key)
     parents = [earlier[key] for key in step.upstream if key in earlier]
@@ -69,6 +75,10 @@ def _forecast(
     if request.branch:  # Asking the engine would create the branch's schemas.
         return Forecast(name, "run", f"It is built from nothing in the branch {request.branch}.")
     try:
+        if database_of(planner.plan, step) not in has_journal:
+            has_journal[database_of(planner.plan, step)] = _has_journal(planner.plan, step)
+        if has_journal[database_of(planner.plan, step)] is False:
+            return Forecast(name, "run", "Its database has no journal yet, to tell what it owes.")
         outcome = _ask_engine(planner, request, step, earlier)
     except StarlakeError as error:
         return Forecast(name, "blocked", str(error))
@@ -89,6 +99,14 @@ def _forecast(
         for start, end in [each.interval]
     ]
     return Forecast(name, "run", " ".join(filter(None, reasons)) or "It is asked for.", intervals)
+
+
+def _has_journal(plan: Plan, step: Step) -> bool | None:
+    """Look before the engine is asked, which would create it. None stands for no database yet."""
+    if step.database_file and not step.database_file.exists():
+        return None
+    with opened(plan, step) as database:
+        return database.warehouse.relation_kind(AUDIT_SCHEMA, DELIVERIES) is not None
 
 
 def _ask_engine(

@@ -27,6 +27,14 @@ if TYPE_CHECKING:
     from starlake_dagster.orchestration.terminal_run import Listener, TableResult
     from starlake_dagster.planning.run_request import RunRequest
 
+# Messages give their advice as run config, which suits Dagster's UI.
+_FLAGS = {
+    "full_refresh": "--full-refresh",
+    "ignore_failed_checks": "--ignore-failed-checks",
+    "interval_start": "--from",
+    "interval_end": "--to",
+}
+
 
 @click.command()
 @click.argument("selection", nargs=-1)
@@ -34,6 +42,11 @@ if TYPE_CHECKING:
 @branch_option
 @interval_options
 @click.option("--full-refresh", is_flag=True, help="Build the tables again from nothing.")
+@click.option(
+    "--ignore-failed-checks",
+    is_flag=True,
+    help="Run and publish the assets that are named exactly, even if a blocking check fails.",
+)
 @click.option("--dry-run", is_flag=True, help="Say what would run and why, and run nothing.")
 @click.option("--verbose", "-v", is_flag=True, help="Print the log of each step.")
 @click.option("--json", "as_json", is_flag=True, help="Print the results as JSON.")
@@ -45,6 +58,7 @@ def run(
     start: str | None,
     end: str | None,
     full_refresh: bool,
+    ignore_failed_checks: bool,
     dry_run: bool,
     verbose: bool,
     as_json: bool,
@@ -68,7 +82,9 @@ def run(
         assets = {key: assets.get(key, False) for key in plan.steps if key[:2] in tables}
     for key in assets:
         interval_between(start, end, plan.steps[key])  # A bad date stops all before it begins.
-    request = RunRequest(assets, env, branch, start, end, full_refresh)
+    request = RunRequest(assets, env, branch, start, end, full_refresh, ignore_failed_checks)
+    if ignore_failed_checks and not any(assets.values()):
+        raise StarlakeError("--ignore-failed-checks needs the name of an asset, as domain.table.")
     if dry_run:
         from starlake_dagster.cli.dry_run import print_forecasts
 
@@ -95,7 +111,7 @@ def carry_out(plan: "Plan", request: "RunRequest", *, verbose: bool, as_json: bo
         print_json([asdict(result) for result in results])
     else:
         _print_results(results, request.branch)
-    if any(result.status in ("failed", "not run") for result in results):
+    if any(each.status in ("failed", "not run") or each.checks_failed for each in results):
         raise SystemExit(1)
 
 
@@ -138,6 +154,9 @@ def _print_results(results: "list[TableResult]", branch: str | None) -> None:
                 f"{click.style('error', fg='red')}: {_about(result.table, result.message)}\n",
                 err=True,
             )
+    said = " ".join(result.message for result in results if result.status == "failed")
+    if flags := [f"{name} is {flag}" for name, flag in _FLAGS.items() if name in said]:
+        click.echo(f"With this command, the run config {' and '.join(flags)}.\n", err=True)
     print_table(("table", "result", "rows", "time", "checks"), map(_row, results))
     statuses = [result.status for result in results]
     counts = ", ".join(f"{statuses.count(each)} {each}" for each in dict.fromkeys(statuses))
@@ -152,6 +171,7 @@ def _about(table: str, message: str) -> str:
 def _row(result: "TableResult") -> tuple[str, ...]:
     checks = [f"{len(result.checks_passed)} passed"] if result.checks_passed else []
     checks += [f"{name} failed" for name in result.checks_failed]
+    checks += [f"{name} warns" for name in result.checks_warning]
     rows = "" if result.rows is None else f"{result.rows:,}"
     seconds = "" if result.seconds is None else f"{result.seconds:.1f} s"
     return result.table, result.status, rows, seconds, ", ".join(checks)

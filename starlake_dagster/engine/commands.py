@@ -84,6 +84,7 @@ def _load(job: CommandJob) -> str:
         own = tuple(file for file in given if domain.table_for(file.name) is table)
         request = replace(_request(job), files_in_place=own if in_place else None)
         try:
+            staging.require_readable([table])
             if not (in_place or job.owns_files(job.load_target(domain, table))):
                 request = _with_files(request, [*staging.landed_files(job, domain, table), *own])
             elif own and not in_place:

@@ -36,6 +36,8 @@ class TableResult:
     seconds: float | None = None
     checks_passed: list[str] = field(default_factory=list)
     checks_failed: list[str] = field(default_factory=list)
+    # The checks that have failed, and that block nothing.
+    checks_warning: list[str] = field(default_factory=list)
     message: str = ""
 
 
@@ -113,6 +115,8 @@ def _config(
     step, config = planner.plan.steps[key], dict[str, Any]()
     if request.refreshes(step):
         config["full_refresh"] = True
+    if request.ignore_failed_checks and request.assets[key]:
+        config["ignore_failed_checks"] = True
     if key in request.withdraw:
         config["withdraw"] = list(request.withdraw[key])
     if not assets[key].partitions_def:
@@ -191,7 +195,9 @@ def _note(event: dg.DagsterEvent, result: TableResult) -> None:
         if detail := data.asset_observation.metadata.get("detail"):
             result.message = detail.value
     elif event.event_type_value == "ASSET_CHECK_EVALUATION":
-        (result.checks_passed if data.passed else result.checks_failed).append(data.check_name)
+        blocks = data.severity is dg.AssetCheckSeverity.ERROR
+        failed = result.checks_failed if blocks else result.checks_warning
+        (result.checks_passed if data.passed else failed).append(data.check_name)
     elif event.is_step_success:
         result.seconds = round(data.duration_ms / 1000, 2)
         result.status = "unchanged" if result.status == "not run" else result.status

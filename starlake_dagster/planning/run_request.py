@@ -32,6 +32,8 @@ class RunRequest:
     start: str | None = None
     end: str | None = None
     full_refresh: bool = False
+    # It holds for the assets that are named exactly.
+    ignore_failed_checks: bool = False
     withdraw: Mapping[Key, Sequence[str | int]] = field(default_factory=dict)
 
     def refreshes(self, step: Step) -> bool:

@@ -5,9 +5,19 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 from click.testing import CliRunner
 
 from starlake_dagster.cli import main
+
+# Each database's test runs in one lane only.
+slow_on_both_databases = pytest.mark.parametrize(
+    "runner_name",
+    [
+        pytest.param("duckdb", marks=pytest.mark.slow),
+        pytest.param("native", marks=pytest.mark.postgres, id="postgres"),
+    ],
+)
 
 
 def run(*arguments):

@@ -5,12 +5,9 @@ import subprocess
 
 import pytest
 
-from tests.cli.running import command_line, process
-from tests.engine.driving import duckdb_only
+from tests.cli.running import command_line, process, slow_on_both_databases
 from tests.projects import ProjectFolder
 
-ON_BOTH_DATABASES = True
-pytestmark = pytest.mark.slow
 DAILY = (
     "SELECT day, count(*) AS n FROM shop.orders WHERE day >= DATE '{{sl_start_day}}' "
     "AND day < DATE '{{sl_end_day}}' AND id > %d GROUP BY day"
@@ -49,6 +46,7 @@ def as_reader(project):
     project.application(dagRef={"load": "d", "transform": "d"}, connections=connections)
 
 
+@slow_on_both_databases
 def test_change_is_built_in_a_branch_compared_and_dropped(shop, runner_name, tmp_path):
     (home := tmp_path / "home").mkdir()
     (home / "dagster.yaml").write_text("telemetry: {enabled: false}")
@@ -91,6 +89,7 @@ def test_change_is_built_in_a_branch_compared_and_dropped(shop, runner_name, tmp
     assert {file: file.read_bytes() for file in home.rglob("*.db")} == history
 
 
+@slow_on_both_databases
 def test_delivery_is_withdrawn_and_a_dry_run_says_what_is_owed(shop):
     process(shop, "run", "--from", "2026-06-01", "--to", "2026-06-03")
     process(shop, "deliveries", "shop.orders", "--withdraw", "2")
@@ -106,7 +105,7 @@ def test_delivery_is_withdrawn_and_a_dry_run_says_what_is_owed(shop):
     assert shop.rows("FROM kpi.total") == [(2,)]
 
 
-@duckdb_only
+@pytest.mark.slow
 def test_failure_is_a_few_lines_and_a_closed_pipe_is_quiet(shop):
     shop.task("kpi.total", "SELECT nothing FROM shop.orders")
     failed = process(shop, "run", "+kpi.total", code=1)
@@ -119,6 +118,7 @@ def test_failure_is_a_few_lines_and_a_closed_pipe_is_quiet(shop):
     assert (done.stdout, done.stderr) == ("range\n", "")
 
 
+@slow_on_both_databases
 def test_empty_project_writes_the_database_that_its_connection_names(
     project, runner_name, tmp_path
 ):
@@ -132,6 +132,8 @@ def test_empty_project_writes_the_database_that_its_connection_names(
     process(project, "init", new.root, "--database", "postgres" if env else "duckdb")
     sample = new.write("datasets/incoming/shop/orders.csv", "id,name\n1,a\n")
     process(new, "infer", sample, "--domain", "shop", **env)
+    if env:
+        assert "uses PGHOST, which has no value" in process(new, "run", code=1).stderr
     process(new, "run", **env)
 
     assert (project if env else new).rows("FROM shop.orders") == [(1, "a")]

@@ -2,12 +2,8 @@
 
 import random
 
-import pytest
+from tests.cli.running import run, slow_on_both_databases
 
-from tests.cli.running import run
-
-ON_BOTH_DATABASES = True
-pytestmark = pytest.mark.slow
 ASSETS = ["shop.orders", "mart.big", "mart.seen", "kpi.total", "kpi.script"]
 
 
@@ -41,6 +37,7 @@ def production(project):
     }
 
 
+@slow_on_both_databases
 def test_random_selections_in_a_branch_change_nothing_in_production(project, monkeypatch):
     monkeypatch.chdir(project.root)
     monkeypatch.setenv("SL_DAGSTER_RUNNER", "native")

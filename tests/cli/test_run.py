@@ -67,3 +67,40 @@ def test_mistyped_environment_stops_every_command(shop, monkeypatch, capsys):
         assert (result.exit_code, "Did you mean DEV?" in result.output) == (1, True), command
     assert (main_native(["load"]), waiting.exists()) == (1, True)
     assert "Did you mean DEV?" in capsys.readouterr().err
+
+
+@pytest.mark.slow
+def test_advice_on_a_failed_check_can_be_followed_with_a_flag(project, monkeypatch):
+    monkeypatch.chdir(project.root)
+    monkeypatch.setenv("SL_DAGSTER_RUNNER", "native")
+    project.write("metadata/expectations/a.j2", "{% macro bad() %}SELECT 1{% endmacro %}")
+    project.task("kpi.a", "SELECT 1 AS n", expectations=[{"expect": "bad()", "failOnError": True}])
+    project.task("kpi.b", "FROM kpi.a")
+    assert "1 failed, 1 not run" in run("run").stdout
+    assert "bad warns" in run("run", "kpi.a", "--ignore-failed-checks").stdout
+
+    assert "ignore_failed_checks is --ignore-failed-checks" in run("run", "kpi.b").stderr
+    assert run("run", "kpi.b", "--ignore-failed-checks").exit_code == 0
+    assert project.rows("FROM kpi.b") == [(1,)]
+
+
+@pytest.mark.slow
+def test_history_is_redone_only_where_the_asset_is_named(project, monkeypatch):
+    monkeypatch.chdir(project.root)
+    monkeypatch.setenv("SL_DAGSTER_RUNNER", "native")
+    by_day = {"type": "DELETE_THEN_INSERT", "key": ["day"]}
+    snapshot = "SELECT DATE '{{sl_start_day}}' AS day, n FROM kpi.now"
+    project.task("kpi.past", snapshot, schedule="daily", writeStrategy=by_day)
+    day, first = (
+        ("--from", "2026-06-01", "--to", "2026-06-01"),
+        "SELECT n FROM kpi.past WHERE day = '2026-06-01'",
+    )
+    for n, arguments, kept in (
+        (1, ("+kpi.past", *day), 1),
+        (2, ("kpi.*", *day), 1),
+        (3, ("kpi.now+", "--full-refresh"), 1),
+        (4, ("+kpi.past", *day), 4),
+    ):
+        project.task("kpi.now", f"SELECT {n} AS n")
+        assert run("run", *arguments).exit_code == 0
+        assert project.rows(first) == [(kept,)], arguments

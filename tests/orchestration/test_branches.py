@@ -68,3 +68,30 @@ def test_branch_adds_no_materialization_to_productions_instance(shop, monkeypatc
     assert not shared.get_asset_materialization_events()
     own = Deployment(shop.root, runner="native")
     assert [own.materialize("kpi.t").success for _ in range(2)] == [True, True]
+
+
+@pytest.mark.slow
+def test_sensor_of_a_stand_in_loads_a_file_once_and_leaves_it(project):
+    project.application(connections={"db": {"type": "bigquery"}})
+    project.dag("loads", pre_load_strategy="imported")
+    project.table("shop.orders", metadata={"dagRef": "loads"})
+    landed = project.write("incoming/shop/orders.csv", "id,name\n1,a\n")
+    deployment, runs = Deployment(project.root, runner="duckdb"), []
+    for _ in range(5):
+        runs += map(deployment.execute, deployment.tick("loads_preload"))
+
+    assert (len(runs), landed.exists()) == (1, True)
+    assert project.rows("FROM shop.orders") == [(1, "a")]
+
+
+def test_cli_runner_does_not_take_the_files_of_another_database(shop):
+    shop.dag("loads", pre_load_strategy="imported")
+    shop.write("incoming/shop/orders.csv", "id,name\n1,a\n")
+    assert Deployment(shop.root, runner="native").materialize("shop.orders").success
+    url = "jdbc:postgresql://127.0.0.1:9/dev?password=dummy-password"
+    shop.application(connections={"db": {"type": "jdbc", "options": {"url": url}}})
+    runner = Recorder()
+
+    failure = failure_of(Deployment(shop.root, runner=runner).materialize("shop.orders"))
+    assert "so jdbc:postgresql://127.0.0.1:9/dev may not take them" in failure
+    assert runner.commands == []

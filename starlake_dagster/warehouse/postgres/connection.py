@@ -59,6 +59,10 @@ def jdbc_properties(options: Mapping[str, str]) -> dict[str, str]:
 
 def _parsed_url(options: Mapping[str, str]) -> re.Match[str]:
     url = _URL.fullmatch(options.get("url", "").strip())
+    if unset := re.search(r"\{\{\s*([A-Za-z_]\w*)\s*\}\}", options.get("url", "")):
+        raise refusal(
+            f"The connection's url uses {unset[1]}, which has no value. Set that variable."
+        )
     if url is None:
         # The URL is not shown, as it may hold a password.
         raise refusal(

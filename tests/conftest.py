@@ -10,6 +10,7 @@ from hypothesis import HealthCheck, settings
 
 from tests.projects import ProjectFolder
 
+pytest.register_assert_rewrite("tests.orchestration.sales")
 pytest_plugins = ["tests.storage.servers", "tests.postgres.server"]
 
 settings.register_profile(

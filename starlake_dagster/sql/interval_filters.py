@@ -60,6 +60,8 @@ class TimeColumn:
     # For one that rounds the filtered column: that column, the rounding, and the filter's bounds,
     # each with its comparison. The condition is then made from those.
     rounds: TableColumn | None = None
+    # The type that the filter gives that column first, if it does.
+    cast_to: str = ""
     rounding: str = ""
     bounds: tuple[tuple[str, str], ...] = ()
 
@@ -236,20 +238,21 @@ def _time_column_of(
     whole = exp.and_(*conditions[number])
     if not (on_value := _replaced(whole, value)).find(exp.Column):
         return TimeColumn(name, _text(on_value, dialect))
-    inner = value
-    while isinstance(inner, (*_CONVERSIONS, *_TRUNCATIONS)):
+    inner, compared = value, conditions[number][0].this
+    while inner != compared and isinstance(inner, (*_CONVERSIONS, *_TRUNCATIONS)):
         inner = inner.this
     bounds = [bound for condition in conditions[number] for bound in _bounds(condition)]
     is_half_open = all(
         isinstance(each, exp.GTE | exp.LT) and each.left == inner for each in conditions[number]
     )
-    if inner is not columns[0] or not is_half_open:
+    if not (is_half_open and isinstance(inner, exp.Column | exp.Cast)):
         return None
     if len(bounds) != len(conditions[number]):
         return None
     return TimeColumn(
         name,
-        rounds=TableColumn(origins.tables[number], inner.name.lower()),
+        rounds=TableColumn(origins.tables[number], columns[0].name.lower()),
+        cast_to=inner.to.sql(dialect or None) if isinstance(inner, exp.Cast) else "",
         rounding=_text(_replaced(value, inner), dialect),
         bounds=tuple(
             (">=" if side == "start" else "<", _text(b, dialect)) for side, _, b in bounds

@@ -118,7 +118,7 @@ def test_backfill_is_one_run_that_records_each_partition_and_is_followed_whole(s
     sales.nightly("kpi.a", BY_KEY, APPEND).triggered(
         "kpi.b", BY_KEY.replace("shop.sales", "kpi.a"), **APPEND
     )
-    sales.load(*((day, day, 5) for day in range(1, 5))), sales.clock.set("05 06:00")
+    sales.load(*((day, day, 5) for day in range(1, 5))), sales.clock.set("04 06:00")
     policy = sales.repository.assets_defs_by_key[key("kpi.a")].backfill_policy
     assert policy.max_partitions_per_run is None
 

@@ -84,7 +84,7 @@ class OwnRows:
         type_of: Callable[[Sequence[str], str], str | None],
     ) -> None:
         self._column, self._step, self._held, self._sql = column, step, held, sql
-        self._rounded_type = type_of(*column.rounds) if column.rounds else None
+        self._rounded_type = column.cast_to or (type_of(*column.rounds) if column.rounds else None)
         self._warehouse = held.warehouse
         self._table = held.warehouse.name(held.target.schema, held.target.table)
 

@@ -114,6 +114,18 @@ def test_file_that_lacks_a_column_leaves_its_stored_values(cli, kind):
     assert current(cli, kind, "v, w, loud") == [(1, "b", "kept", "KEPT"), (2, "c", None, None)]
 
 
+def test_grouped_file_that_lacks_a_column_leaves_it_although_another_has_it(cli):
+    cli.project.application(grouped=True)
+    cli.declare(COLUMNS, keyed("UPSERT_BY_KEY"))
+    load(cli, "1,1,a")
+    cli.deliver("id,at,v\n2,1,b\n", "items-whole.csv", age=700)
+    load(cli, "1,2", "2,2", header="id,at")
+    assert cli.items() == [(1, 2, "a"), (2, 2, "b")]
+
+    cli.refresh()
+    assert cli.items() == [(1, 2, "a"), (2, 2, "b")]
+
+
 @pytest.mark.parametrize("kind", TIMED)
 def test_rows_that_are_older_than_the_tables_are_counted(cli, kind):
     cli.declare(COLUMNS, keyed(kind))

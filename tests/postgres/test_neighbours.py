@@ -5,7 +5,16 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.engine.driving import FULL_REFRESH, LOAD
-from tests.postgres.guests import UPSERT, VIEW, build, connect_through, load, new_role, transform
+from tests.postgres.guests import (
+    UPSERT,
+    VIEW,
+    build,
+    connect_through,
+    load,
+    new_role,
+    read_as,
+    transform,
+)
 from tests.postgres.server import PASSWORD, USER
 from tests.postgres.test_native_runner import gate, is_running, wait_until
 
@@ -87,3 +96,21 @@ def test_role_of_the_pre_actions_does_everything_in_each_run(cli, project, postg
         "SELECT DISTINCT tableowner FROM pg_tables WHERE schemaname IN ('shop', 'mart', 'audit')"
     )
     assert postgres.rows(owners) == [(owner,)]
+
+
+def test_ordinary_user_leaves_the_view_of_another_alone(cli, project, postgres, analyst):
+    login = new_role(postgres, f"LOGIN PASSWORD '{PASSWORD}'")
+    postgres.rows(f"GRANT CREATE ON DATABASE {postgres.name} TO {login}")
+    connect_through(project, postgres, user=login)
+    acl = [{"role": "viewer", "grants": [analyst]}]
+    build(cli, "mart.t", "SELECT 1 AS a, 2 AS b", acl=acl)
+    build(cli, "mart.ours", "SELECT a FROM mart.t", **VIEW)
+    postgres.rows("CREATE VIEW theirs AS SELECT b FROM mart.t")
+    build(cli, "mart.t", "SELECT 3 AS b, 4::bigint AS a", acl=acl)
+    assert postgres.rows("SELECT * FROM mart.ours, theirs") == [(4, 3)]
+
+    retyping = "SELECT 'x' AS b, 4::bigint AS a"
+    assert "view public.theirs reads what must change" in transform(cli, "mart.t", retyping).err
+    postgres.rows("DROP VIEW theirs")
+    build(cli, "mart.t", retyping, acl=acl)
+    assert read_as(postgres, analyst, "TABLE mart.t") == [("x", 4)]

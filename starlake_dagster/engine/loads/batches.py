@@ -3,10 +3,12 @@
 import hashlib
 import re
 import tempfile
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timezone
+from itertools import groupby
 from pathlib import Path
 
 from starlake_dagster.engine.adaptive_strategy import choose_strategy
@@ -23,6 +25,7 @@ from starlake_dagster.model.files import StoredFile
 from starlake_dagster.model.loads import Table
 from starlake_dagster.model.writing import StrategyName
 from starlake_dagster.sql.column_types import UnknownType
+from starlake_dagster.sql.compared_writes import COMPARED
 from starlake_dagster.sql.quoting import identifier, literal
 from starlake_dagster.sql.write_strategies import StrategyError, check_strategy, completed
 from starlake_dagster.warehouse.duckdb.database import query_errors
@@ -52,13 +55,13 @@ class Batch:
     replaces: list[Delivery] = field(default_factory=list)
     # The relation of their good rows, in the local database.
     rows: str = ""
-    # Its place in the order in which batches were read.
-    number: int = 0
+    # The place of each file in the order in which files were read.
+    numbers: range = range(0)
     is_blank: bool = True
     # Whether `rows` reads the file itself, and so has not been checked or counted yet.
     is_one_pass: bool = False
-    # The columns that none of the files has.
-    lacking: tuple[str, ...] = ()
+    # For each file, the columns that it does not have.
+    lacking: tuple[tuple[str, ...], ...] = ()
 
 
 def rules_digest(job: Job, table: Table) -> str:
@@ -96,7 +99,7 @@ class BatchWriter:
         except (StrategyError, UnknownType, UnsupportedRule) as error:
             raise ProjectError(Problem(table.file, str(error))) from None
         self.rejected = RejectedRows(job, target, warehouse)
-        self._batches_read = 0
+        self._files_read = 0
 
     def start(self) -> None:
         """Forget the rows of the batches that were read so far."""
@@ -145,8 +148,8 @@ class BatchWriter:
         `alone` says that no other batch is read before this one is written. For an archived
         batch, scripts see the files in the folder `archived_from`, as they did the first time.
         """
-        self._batches_read += 1
-        batch.number = self._batches_read
+        batch.numbers = range(self._files_read, self._files_read + len(batch.files))
+        self._files_read = batch.numbers.stop
         for index, (file, delivery) in enumerate(zip(batch.files, batch.deliveries, strict=True)):
             doing = "Reading {} for {}" if archived_from else "Loading {} into {}"
             self._job.info(doing.format(file.name, self._target.label))
@@ -155,7 +158,7 @@ class BatchWriter:
                 outcome = self._checker.read(file, is_filled, delivery.strategy)
                 path = f"{archived_from or file.folder}/{file.name}"
                 batch.rows = self._checker.keep(
-                    file, path, delivery.loaded_at, batch.number, alone=alone
+                    file, path, delivery.loaded_at, batch.numbers[index], alone=alone
                 )
             except (FileFault, QueryError) as error:
                 self.require_unchanged([file])
@@ -172,12 +175,14 @@ class BatchWriter:
                 content_hash=self._checker.content_hash(file),
             )
             batch.is_blank &= outcome is None
-        lacking = [set(self._checker.missing_columns(file)) for file in batch.files]
-        batch.lacking = tuple(sorted(set.intersection(*lacking)))
+        if len(batch.files) > 1:
+            batch.rows = self._checker.rows_of(batch.numbers[0], batch.numbers[-1])
+        batch.lacking = tuple(map(self._checker.missing_columns, batch.files))
 
     def write(self, batches: Sequence[Batch], *, anew: bool) -> None:
         """Write batches in their order, within the caller's transaction."""
-        for index, (batch, rows) in enumerate(self._writes(batches)):
+        counts: Counter[int] = Counter()
+        for index, (batch, rows, lacking) in enumerate(self._writes(batches)):
             first = batch.deliveries[0]
             copied, ignored = write_loaded_rows(
                 self._job,
@@ -189,9 +194,10 @@ class BatchWriter:
                 strategy=self._strategy.model_copy(update={"type": self.strategy_of(batch)}),
                 moment=datetime.fromtimestamp(first.loaded_at, timezone.utc),
                 anew=anew and not index,
-                lacking=batch.lacking,
+                lacking=lacking,
             )
-            batch.deliveries[0] = replace(first, ignored=ignored)
+            counts[id(batch)] += ignored
+            batch.deliveries[0] = replace(first, ignored=counts[id(batch)])
             if batch.is_one_pass:
                 if copied is None:
                     raise QueryError("The rows were not counted.", "data")
@@ -259,21 +265,32 @@ class BatchWriter:
         """Whether an append or an overwrite stores the rows as they come, and does nothing else."""
         return self._strategy.on == "TARGET" and not (self._table.presql or self._table.postsql)
 
-    def _writes(self, batches: Sequence[Batch]) -> Iterator[tuple[Batch, str]]:
-        """Yield the first batch and the rows of each write. A run of plain appends is one write."""
+    def _writes(self, batches: Sequence[Batch]) -> Iterator[tuple[Batch, str, tuple[str, ...]]]:
+        """Yield the first batch, the rows and the lacking columns of each write.
+
+        A run of plain appends is one write. An upsert takes grouped files apart where they lack
+        different columns, since it must leave just those alone.
+        """
         runs: list[list[Batch]] = []
         for batch in batches:
             last = runs[-1][-1] if runs and self._is_plain else None
-            follows = last and last.number and last.number + 1 == batch.number
+            follows = (
+                last and last.numbers and batch.numbers and last.numbers.stop == batch.numbers[0]
+            )
             if last and follows and self.strategy_of(last) == self.strategy_of(batch) == "APPEND":
                 runs[-1].append(batch)
             else:
                 runs.append([batch])
         for first, *others in runs:
-            yield (
-                first,
-                self._checker.rows_of(first.number, others[-1].number) if others else first.rows,
-            )
+            if others:
+                yield first, self._checker.rows_of(first.numbers[0], others[-1].numbers[-1]), ()
+            elif len(set(first.lacking)) > 1 and self.strategy_of(first) in COMPARED:
+                files = zip(first.numbers, first.lacking, strict=True)
+                for lacking, alike in groupby(files, lambda file: file[1]):
+                    numbers = [number for number, _ in alike]
+                    yield first, self._checker.rows_of(numbers[0], numbers[-1]), lacking
+            else:
+                yield first, first.rows, next(iter(first.lacking), ())
 
     def _choose(self, file: StoredFile) -> StrategyName:
         zone = self._job.application.timezone

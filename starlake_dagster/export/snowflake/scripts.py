@@ -103,7 +103,7 @@ class SnowflakeScripts:
 
     def _body(self, step: Step, dag: Dag) -> ProcedureBody:
         source = step.table if isinstance(step, LoadStep) else step.task
-        if source.rls or next(columns_with_access_policy(source.attributes), None):
+        if source.rls or any(columns_with_access_policy(source.attributes)):
             cause = "it has rls or an accessPolicy, which the script would not apply"
             raise CannotExport(cause, "Create the policies in Snowflake, and remove those keys.")
         if source.acl:

@@ -223,7 +223,7 @@ class BatchWriter:
             return {}
         listed = ", ".join(map(identifier, names))
         rows = " UNION ALL ".join(
-            f"SELECT {listed} FROM {rows}" for _, rows in self._writes(batches)
+            f"SELECT {listed} FROM {rows}" for _, rows, _ in self._writes(batches)
         )
         ends = (f"epoch({end}({identifier(name)}))" for name in names for end in ("min", "max"))
         with query_errors():

@@ -133,7 +133,7 @@ def test_empty_project_writes_the_database_that_its_connection_names(
     sample = new.write("datasets/incoming/shop/orders.csv", "id,name\n1,a\n")
     process(new, "infer", sample, "--domain", "shop", **env)
     if env:
-        assert "uses PGHOST, which has no value" in process(new, "run", code=1).stderr
+        assert "Set each variable that it uses" in process(new, "run", code=1).stderr
     process(new, "run", **env)
 
     assert (project if env else new).rows("FROM shop.orders") == [(1, "a")]

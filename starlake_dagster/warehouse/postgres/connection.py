@@ -59,15 +59,12 @@ def jdbc_properties(options: Mapping[str, str]) -> dict[str, str]:
 
 def _parsed_url(options: Mapping[str, str]) -> re.Match[str]:
     url = _URL.fullmatch(options.get("url", "").strip())
-    if unset := re.search(r"\{\{\s*([A-Za-z_]\w*)\s*\}\}", options.get("url", "")):
-        raise refusal(
-            f"The connection's url uses {unset[1]}, which has no value. Set that variable."
-        )
     if url is None:
         # The URL is not shown, as it may hold a password.
         raise refusal(
             "The connection's url is not of the form jdbc:postgresql://host:5432/database. "
-            "Give the user and the password as the options `user` and `password`."
+            "Set each variable that it uses, since one with no value leaves a gap. Give the user "
+            "and the password as the options `user` and `password`."
         )
     return url
 

@@ -129,14 +129,14 @@ class FileChecker:
     def read(
         self,
         file: StoredFile,
-        is_filled: Callable[[str], bool],
+        is_filled: Callable[..., bool],
         strategy: StrategyName | None = None,
     ) -> FileOutcome | None:
         """Check a file's rows, and raise FileFault if it must not be written.
 
         Return None for a file with nothing in it. `is_filled` tells whether earlier deliveries
-        put values in a column. `strategy` is the one that will write the file, by default the one
-        that the table's metadata gives it.
+        put values in a column, or in a member if that is named as well. `strategy` is the one that
+        will write the file, by default the one that the table's metadata gives it.
         """
         strategy = strategy or self._strategy_for(file)
         if file.path in self._expected:
@@ -342,15 +342,15 @@ class FileChecker:
         rules.check(self._database, None)
         return None
 
-    def _refuse_probable_rename(self, rows: FileRows, is_filled: Callable[[str], bool]) -> None:
+    def _refuse_probable_rename(self, rows: FileRows, is_filled: Callable[..., bool]) -> None:
         """Loading a file whose column has a new name would put NULL in the place of its values."""
         for drift in rows.drifts:
             attributes = drift.parents[-1].attributes if drift.parents else self.rules.fields
             missing = [
                 each for each in attributes if each.name in drift.missing and drift.undeclared
             ]
-            column = drift.parents[0] if drift.parents else None
-            if lost := [each for each in missing if is_filled((column or each).final_name)]:
+            struct = [parent.final_name for parent in drift.parents[:1]]
+            if lost := [each for each in missing if is_filled(*struct, each.final_name)]:
                 path = "".join(f"{parent.name}." for parent in drift.parents)
                 new = "<its new name>" if path and self.rules.private else drift.undeclared[0]
                 raise FileFault(

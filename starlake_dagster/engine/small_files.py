@@ -51,7 +51,7 @@ def check_joined(
         rules.check(database, source, examine=False)
     except (FileFault, duckdb.InvalidInputException):
         return None
-    starts = [0, *accumulate(file.count for file in files)]
+    starts = [0, *accumulate(file.row_count for file in files)]
     # A line gives at most one row, so this count proves that each file's rows are where expected.
     if database.run(f"SELECT count(*) FROM {CHECKED}") != [(starts[-1],)]:
         return None

@@ -1,5 +1,6 @@
 """Creates a target table, keeps its columns up to date and writes rows to it."""
 
+import json
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 
@@ -12,7 +13,7 @@ from starlake_dagster.model.postgres_names import stored_name, table_name_proble
 from starlake_dagster.model.tasks import Task
 from starlake_dagster.model.writing import WriteStrategy
 from starlake_dagster.sql.compared_writes import COMPARED
-from starlake_dagster.sql.quoting import identifier
+from starlake_dagster.sql.quoting import identifier, literal
 from starlake_dagster.sql.type_changes import NULL_TYPE, is_refinement
 from starlake_dagster.sql.write_strategies import Write, history_columns
 from starlake_dagster.warehouse.interface import Warehouse, column_list
@@ -116,9 +117,17 @@ class WritableTable:
         rows = f"SELECT 1 FROM {self.name}" + ("" if at_most is None else f" LIMIT {at_most}")
         return int(self._warehouse.query(f"SELECT count(*) FROM ({rows}) AS sl_rows")[0][0])
 
-    def has_values(self, column: str) -> bool:
-        name = self.stored_name(column)
-        return bool(name and self._warehouse.has_rows(self.name, f"{identifier(name)} IS NOT NULL"))
+    def has_values(self, column: str, member: str | None = None) -> bool:
+        """Tell whether a column has a value in some row, or a member of its structs does."""
+        if not (name := self.stored_name(column)):
+            return False
+        is_filled = f"{identifier(name)} IS NOT NULL"
+        if member:
+            # Both databases can write a struct as JSON, but they have no function on it in common.
+            key = json.dumps(member, ensure_ascii=False) + ":"
+            text = f"replace(CAST(to_json({identifier(name)}) AS text), ': null', ':null')"
+            is_filled = f"strpos(replace({text}, {literal(key + 'null')}, ''), {literal(key)}) > 0"
+        return self._warehouse.has_rows(self.name, is_filled)
 
     def takes_unchanged(self, columns: Mapping[str, str]) -> bool:
         """Tell whether the table has each of these columns, with that very type."""

@@ -154,7 +154,7 @@ class BatchWriter:
             doing = "Reading {} for {}" if archived_from else "Loading {} into {}"
             self._job.info(doing.format(file.name, self._target.label))
             try:
-                is_filled = (lambda _: False) if archived_from else self._is_filled
+                is_filled = (lambda *_: False) if archived_from else self._is_filled
                 outcome = self._checker.read(file, is_filled, delivery.strategy)
                 path = f"{archived_from or file.folder}/{file.name}"
                 batch.rows = self._checker.keep(
@@ -296,5 +296,5 @@ class BatchWriter:
         zone = self._job.application.timezone
         return choose_strategy(self._strategy.types, self._table.pattern, file, zone)
 
-    def _is_filled(self, column: str) -> bool:
-        return WritableTable(self._warehouse, self._target, self._job).has_values(column)
+    def _is_filled(self, column: str, member: str | None = None) -> bool:
+        return WritableTable(self._warehouse, self._target, self._job).has_values(column, member)

@@ -17,11 +17,11 @@ SMALL_FILE_BYTES = 2_000_000
 
 
 class Lines(NamedTuple):
-    """A file as UTF-8: its header line, if it has one, and `count` lines that each hold a row."""
+    """A file as UTF-8: its header line, if it has one, and `row_count` lines that each hold a row."""
 
     header: bytes
     rows: bytes
-    count: int
+    row_count: int
 
 
 def can_be_joined(metadata: Metadata) -> bool:

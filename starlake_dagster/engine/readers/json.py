@@ -38,7 +38,8 @@ _FAULT = (
 )
 # DuckDB reads numbers as doubles. Within quotes, a decimal keeps all its digits. The added 0
 # makes the last match reach the end, so that no match can start inside a string.
-_NUMBER = r'((?:"(?:[^"\\]|\\.)*"|[^"0-9-])*)(-?[0-9][-+.eE0-9]*)'
+_NUMBER = r'((?:"(?:[^"\\]|\\.)*"|[^"0-9-]|-[A-Za-z])*)(-?[0-9][-+.eE0-9]*)'
+_LONG_NUMBER = r"[0-9.]{17}"
 EXACT_JSON = (
     f"TRY_CAST(regexp_replace('[' || json || ',0]', '{_NUMBER}', "
     f"""'\\1"{NUMBER_MARK}\\2"', 'g') AS JSON)"""
@@ -74,11 +75,15 @@ def json_objects(reading: FileToRead, path: Path, layout: str, word: str) -> Fil
         elif "decimal" in _primitives(attribute, reading):
             parts = [f"json_extract(sl_exact, {json_pointer('0', keys[p])})" for p in places]
             fields.append(FileField(first_json_value(parts), "exact json"))
-        elif _is_text(attribute, reading) and len(places) == 1:
-            # Only a number is read again, since that is slow.
+        elif {"string", "variant"} & {*_primitives(attribute, reading)} and len(places) == 1:
+            # Reading an object again is slow, so it is done only where a double changes a number.
             member = f"sl_members[{used.index(places[0]) + 1}]"
             exact = f"json_extract({EXACT_JSON}, {json_pointer('0', keys[places[0]])})"
-            digits = f"CASE WHEN json_type({member}) = 'DOUBLE' THEN {exact} ELSE {member} END"
+            digits = (
+                f"CASE json_type({member}) WHEN 'VARCHAR' THEN {member} WHEN 'DOUBLE' THEN {exact} "
+                f"ELSE CASE WHEN {member} IS NOT NULL AND regexp_matches(json, '{_LONG_NUMBER}') "
+                f"THEN {exact} ELSE {member} END END"
+            )
             fields.append(FileField(digits, "exact json"))
         else:
             parts = [f"sl_members[{used.index(place) + 1}]" for place in places]
@@ -153,11 +158,6 @@ def json_layout(text: str, *, multiline: bool) -> str:
     except (ValueError, RecursionError):
         spans_lines = False
     return "unstructured" if multiline or spans_lines else "newline_delimited"
-
-
-def _is_text(attribute: Attribute, reading: FileToRead) -> bool:
-    is_single = not (attribute.array or is_struct(attribute))
-    return is_single and value_type(attribute.type, reading.types).primitive == "string"
 
 
 def _primitives(attribute: Attribute, reading: FileToRead) -> Iterator[str]:

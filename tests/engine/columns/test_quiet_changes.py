@@ -8,6 +8,7 @@ import pytest
 import yaml
 
 from tests.cli.running import run
+from tests.engine.driving import attributes
 
 ON_BOTH_DATABASES = True
 
@@ -88,6 +89,23 @@ def test_only_a_split_number_casts_doubt_on_the_points_of_a_file(cli):
     assert "may mean 1200 or 1.2" in cli.refuse("v,note\n1.200,a\n5,5,b\n")
     assert "decimal comma" not in cli.load("v,note\n1.200,a\n5,b,c\n").err
     assert cli.items() == [(1.2, "a")]
+
+
+def test_renamed_key_in_a_struct_fails_the_file_until_the_table_says_so(cli):
+    home = {"attributes": attributes(town="string", zip="string")}
+    cli.declare({"id": "int", "home": home}, {"format": "JSON"})
+    for number in (1, 2):
+        cli.load(f'{{"id": {number}, "home": {{"town": "Pau", "floor": 1}}}}', f"items-{number}")
+    cli.load('{"id": 3, "home": {"town": "Lyon", "zip": "69001"}}', "items-3")
+
+    said = cli.refuse('{"id": 4, "home": {"town": "Nice", "postcode": "06000"}}', "items-4")
+    assert "it lacks home.zip" in said
+    assert "`name: postcode` and `rename: zip`" in said
+
+    home = {"attributes": attributes(town="string", postcode={"rename": "zip"})}
+    cli.declare({"id": "int", "home": home}, {"format": "JSON"})
+    cli.ok("load")
+    assert [home["zip"] for _, home in cli.items()] == [None, None, "69001", "06000"]
 
 
 def test_value_that_postgresql_cannot_store_costs_only_its_row(cli):

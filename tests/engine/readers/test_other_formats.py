@@ -99,20 +99,6 @@ def test_nested_keys_match_as_those_at_the_top_do(cli):
     assert "It has lines.size.breadth" in cli.refuse('{"lines": [{"size": {"breadth": 2}}]}')
 
 
-def test_renamed_key_in_a_struct_fails_the_file_until_the_table_says_so(cli):
-    cli.declare({"home": {"attributes": attributes(town="string", zip="string")}}, JSON)
-    cli.load('{"home": {"town": "Lyon", "zip": "69001"}}', "items-1.json")
-
-    said = cli.refuse('{"home": {"town": "Nice", "postcode": "06000"}}', "items-2.json")
-    assert "it lacks home.zip" in said
-    assert "`name: postcode` and `rename: zip`" in said
-
-    home = attributes(town="string", postcode={"rename": "zip"})
-    cli.declare({"home": {"attributes": home}}, JSON)
-    cli.ok("load")
-    assert [home["zip"] for (home,) in cli.items()] == ["69001", "06000"]
-
-
 def test_keys_that_differ_only_in_case_each_need_an_attribute(cli):
     cli.declare({"t": "int"}, JSON)
     assert "Declare an attribute for each" in cli.refuse('{"t": 1, "T": 2}')
@@ -127,6 +113,13 @@ def test_json_number_that_is_stored_as_text_keeps_its_digits(cli):
     cli.load('{"id": 1, "name": 1.10}\n{"id": 2, "name": 0.12345678901234567890123}')
 
     assert cli.items() == [(1, "1.10"), (2, "0.12345678901234567890123")]
+
+
+def test_variant_keeps_the_digits_of_a_long_number(cli):
+    cli.declare({"extra": "variant", "amount": "decimal"}, JSON)
+    cli.load('{"x": -Infinity, "extra": {"a": ["1", 0.12345678901234567890123]}, "amount": 2.5}')
+
+    assert cli.items() == [('{"a":["1",0.12345678901234567890123]}', Decimal("2.5"))]
 
 
 def test_parquet_keeps_special_doubles_and_binary_values(cli, tmp_path):

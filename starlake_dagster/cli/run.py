@@ -1,5 +1,7 @@
 """`starlake-dagster run`."""
 
+import atexit
+import gc
 import logging
 import os
 import sys
@@ -102,9 +104,10 @@ def carry_out(plan: "Plan", request: "RunRequest", *, verbose: bool, as_json: bo
     if request.assets:
         # The project's problems are printed above, or with the steps that they stop.
         logging.getLogger("dagster.starlake").disabled = True
-        with _progress(len(request.assets), verbose) as listener:
-            with full_collections_deferred():
-                from starlake_dagster.orchestration.terminal_run import run_assets
+        # Nearly all that Dagster builds lives as long as the process, so walking it is wasted.
+        atexit.register(gc.freeze)
+        with _progress(len(request.assets), verbose) as listener, full_collections_deferred():
+            from starlake_dagster.orchestration.terminal_run import run_assets
 
             results = run_assets(plan, request, listener)
     if as_json:

@@ -10,13 +10,14 @@ from typing import Any, Literal
 import dagster as dg
 
 from starlake_dagster.errors import StarlakeError
-from starlake_dagster.model.plan import Key, Plan, dotted
+from starlake_dagster.model.plan import Key, Plan, Step, dotted
 from starlake_dagster.orchestration import compat, tags
 from starlake_dagster.orchestration.assets.specs import ROW_COUNT
 from starlake_dagster.orchestration.build import build_definitions
 from starlake_dagster.planning.graph.walks import with_ancestors
 from starlake_dagster.planning.outcomes.increments import IncrementPlanner
 from starlake_dagster.planning.run_request import RunRequest, interval_between
+from starlake_dagster.planning.triggers.intervals import Interval
 from starlake_dagster.runners.in_process import InProcessRunner
 
 _JOB = "starlake_dagster_run"
@@ -62,14 +63,14 @@ def run_assets(plan: Plan, request: RunRequest, listener: Listener) -> list[Tabl
             if not keys:
                 continue
             by_op = {assets[key].op.name: results[key] for key in keys}
-            configs = {assets[key].op.name: _config(planner, request, key, assets) for key in keys}
+            run_tags, configs = _settings(planner, request, keys, assets, instance.is_ephemeral)
             outcome = _job(defs, keys, by_op, listener).execute_in_process(
                 run_config={
                     "ops": {op: {"config": each} for op, each in configs.items() if each},
                     "loggers": {"listener": {}},
                 },
                 instance=instance,
-                tags=_tags(plan, request, keys, assets),
+                tags=run_tags,
                 raise_on_error=False,
             )
             for event in outcome.all_events:
@@ -106,50 +107,73 @@ def _batches(keys: Sequence[Key], assets: Mapping[Key, dg.AssetsDefinition]) -> 
     yield batch
 
 
-def _config(
+def _settings(
     planner: IncrementPlanner,
     request: RunRequest,
-    key: Key,
+    keys: Sequence[Key],
     assets: Mapping[Key, dg.AssetsDefinition],
-) -> dict[str, Any]:
-    step, config = planner.plan.steps[key], dict[str, Any]()
+    is_unrecorded: bool,
+) -> tuple[dict[str, str], dict[str, dict[str, Any]]]:
+    """Return the tags of the run for these assets, and the config of each op."""
+    steps = [planner.plan.steps[key] for key in keys]
+    run_tags = {tags.FULL_REFRESH: "true"} if request.full_refresh else {}
+    partitioned = [step for step in steps if assets[step.key].partitions_def]
+    intervals = {
+        step.key: request.interval_for(step, planner)
+        for step in steps
+        if not assets[step.key].partitions_def
+    }
+    windows = assets[partitioned[0].key].partitions_def if partitioned else None
+    if isinstance(windows, dg.TimeWindowPartitionsDefinition):
+        first, last = _partition_range(request, partitioned[0], windows)
+        is_plain = (
+            step.dag.capabilities.in_process and not (step.problems or planner.of(step).history)
+            for step in partitioned
+        )
+        if first != last and is_unrecorded and all(is_plain):
+            # Dagster takes longer to record a partition than a step to build it, and here nobody
+            # would read that record. So the steps are given the same time as one interval.
+            start, end = map(windows.time_window_for_partition_key, (first, last))
+            intervals |= {step.key: Interval(start.start, end.end) for step in partitioned}
+            first = last
+        ends = dict(zip(_RANGE_TAGS, (first, last), strict=True))
+        run_tags |= {"dagster/partition": last} if first == last else ends
+    configs = {assets[s.key].op.name: _config(request, s, intervals.get(s.key)) for s in steps}
+    return run_tags, configs
+
+
+def _config(request: RunRequest, step: Step, interval: Interval | None) -> dict[str, Any]:
+    config: dict[str, Any] = {}
     if request.refreshes(step):
         config["full_refresh"] = True
-    if request.ignore_failed_checks and request.assets[key]:
+    if request.ignore_failed_checks and request.assets[step.key]:
         config["ignore_failed_checks"] = True
-    if key in request.withdraw:
-        config["withdraw"] = list(request.withdraw[key])
-    if not assets[key].partitions_def:
-        if interval := request.interval_for(step, planner):
-            config["interval_start"], config["interval_end"] = (t.isoformat() for t in interval)
+    if step.key in request.withdraw:
+        config["withdraw"] = list(request.withdraw[step.key])
+    if interval:
+        config["interval_start"], config["interval_end"] = (at.isoformat() for at in interval)
     return config
 
 
-def _tags(
-    plan: Plan, request: RunRequest, keys: Sequence[Key], assets: Mapping[Key, dg.AssetsDefinition]
-) -> dict[str, str]:
-    run_tags = {tags.FULL_REFRESH: "true"} if request.full_refresh else {}
-    key = next((key for key in keys if assets[key].partitions_def), None)
-    windows = assets[key].partitions_def if key else None
-    if not (key and isinstance(windows, dg.TimeWindowPartitionsDefinition)):
-        return run_tags
+def _partition_range(
+    request: RunRequest, step: Step, windows: dg.TimeWindowPartitionsDefinition
+) -> tuple[str, str]:
+    """Return the first and last key to run: as asked, else all in a branch, else the latest."""
     first, last = windows.get_first_partition_key(), windows.get_last_partition_key()
     if first is None or last is None:
-        raise StarlakeError(f"{dotted(key)} has no complete partition yet. Leave it out.")
-    chosen = (first if request.branch else last, last)
-    if interval := interval_between(request.start, request.end, plan.steps[key]):
-        start = max(interval.start, windows.time_window_for_partition_key(first).start)
-        end = min(interval.end, windows.time_window_for_partition_key(last).end)
-        if end <= start:
-            raise StarlakeError(
-                f"The partitions of {dotted(key)} go from {first} to {last}. "
-                "Choose --from and --to between those."
-            )
-        end -= timedelta(seconds=1)
-        chosen = (compat.partition_key_at(windows, start), compat.partition_key_at(windows, end))
-    if chosen[0] == chosen[1]:
-        return run_tags | {"dagster/partition": chosen[0]}
-    return run_tags | dict(zip(_RANGE_TAGS, chosen, strict=True))
+        raise StarlakeError(f"{step.name} has no complete partition yet. Leave it out.")
+    interval = interval_between(request.start, request.end, step)
+    if interval is None:
+        return first if request.branch else last, last
+    start = max(interval.start, windows.time_window_for_partition_key(first).start)
+    end = min(interval.end, windows.time_window_for_partition_key(last).end)
+    if end <= start:
+        raise StarlakeError(
+            f"The partitions of {step.name} go from {first} to {last}. "
+            "Choose --from and --to between those."
+        )
+    end -= timedelta(seconds=1)
+    return compat.partition_key_at(windows, start), compat.partition_key_at(windows, end)
 
 
 def _job(

@@ -68,6 +68,8 @@ test-starlake:
 bench: $(DEV)
 	$(UV) venv --quiet --allow-existing --python $(PYTHON) .venvs/dbt
 	$(UV) pip install --quiet --compile-bytecode --python .venvs/dbt -r benchmarks/peers.txt
+	$(UV) venv --quiet --allow-existing --python $(PYTHON) .venvs/sqlmesh
+	$(UV) pip install --quiet --compile-bytecode --python .venvs/sqlmesh -r benchmarks/sqlmesh.txt
 	$(PYTHON) -m benchmarks $(ARGS)
 
 docs: $(DEV)

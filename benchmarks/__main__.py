@@ -5,7 +5,7 @@ import os
 import platform
 from importlib.metadata import version
 
-from benchmarks import embedded, loading, postgres, pull_request, sensors
+from benchmarks import embedded, incremental, loading, postgres, pull_request, sensors
 
 GROUPS = {
     "load": loading.load,
@@ -17,6 +17,7 @@ GROUPS = {
     "validate": pull_request.validating,
     "unit-tests": pull_request.unit_testing,
     "postgres": postgres.measures,
+    "incremental": incremental.measures,
     "sensors": sensors.ticks,
     "embedded": lambda sizes, rounds: embedded.measures(),
 }

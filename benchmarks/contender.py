@@ -61,7 +61,7 @@ def bare_job() -> dg.JobDefinition:
     return everything(bare())
 
 
-def materialize(name: str) -> None:
+def materialize(name: str, execution: dict | None = None) -> None:
     """Launch everything as the UI does, on a SQLite instance, and note how long the run took."""
     from benchmarks import contender  # Dagster must find the function by its module's name.
 
@@ -70,7 +70,9 @@ def materialize(name: str) -> None:
         job.get_definition()
         quiet = {"loggers": {"console": {"config": {"log_level": "ERROR"}}}}
         start = time.perf_counter()
-        result = dg.execute_job(job, instance, run_config=quiet, raise_on_error=True)
+        result = dg.execute_job(
+            job, instance, run_config=quiet | (execution or {}), raise_on_error=True
+        )
         seconds = time.perf_counter() - start
         assert len(result.get_asset_materialization_events()) == len(job.get_definition().nodes)
     Path(os.environ["SL_ROOT"], "seconds").write_text(str(seconds))
@@ -81,6 +83,8 @@ def main(action: str) -> None:
         from benchmarks.bare import describe
 
         Path(os.environ["SL_ROOT"], "ready.json").write_text(json.dumps(describe(ours())))
+    elif action == "in_process":
+        materialize("our_job", {"execution": {"config": {"in_process": {}}}})
     elif action.endswith("_job"):
         materialize(action)
     else:

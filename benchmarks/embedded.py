@@ -1,4 +1,4 @@
-"""The embedded runner against DuckDB alone: a large load, and the start of a small one."""
+"""The built-in engine against DuckDB alone: a large load, a small one, and many files."""
 
 import os
 import shutil
@@ -39,6 +39,7 @@ def measures() -> Iterator[Measure]:
         _write_project(root)
         yield _large_load(root)
         yield _small_load(root)
+        yield _many_files(root)
 
 
 def _large_load(root: Path) -> Measure:
@@ -54,7 +55,7 @@ def _large_load(root: Path) -> Measure:
     costs = medians({"ours": ours, "bare": bare}, rounds=3)
     name = "Load and validate 10 million CSV rows, 100 of them bad, with DuckDB held to 1 GB"
     against = "`read_csv` into a table"
-    return Measure(name, against, costs["ours"].seconds, costs["bare"].seconds, target=1.5)
+    return Measure(name, against, costs["ours"].seconds, costs["bare"].seconds, target=1.35)
 
 
 def _small_load(root: Path) -> Measure:
@@ -68,10 +69,26 @@ def _small_load(root: Path) -> Measure:
     return Measure(name, against, costs["ours"].seconds, costs["bare"].seconds, target=5)
 
 
-def _load(root: Path, file: Path, *, good_rows: int) -> Cost:
+def _many_files(root: Path, files: int = 500, rows: int = 20) -> Measure:
+    header, *lines = _write_orders(root / "orders-whole.csv", files * rows).read_text().splitlines()
+    (folder := root / "parts").mkdir()
+    for number in range(files):
+        part = [header, *lines[number * rows :][:rows]]
+        (folder / f"orders-{number:03}.csv").write_text("\n".join(part) + "\n")
+    contenders = {
+        "many": lambda: _load(root, *folder.iterdir(), good_rows=files * rows),
+        "one": lambda: _load(root, root / "orders-whole.csv", good_rows=files * rows),
+    }
+    many, one = (each.cpu_seconds for each in medians(contenders, rounds=3).values())
+    name = f"Load {files} small files into one table, in processor time"
+    return Measure(name, "One file with as many rows", many, one, target=5)
+
+
+def _load(root: Path, *files: Path, good_rows: int) -> Cost:
     shutil.rmtree(root / "datasets", ignore_errors=True)
     (stage := root / "datasets/stage/shop").mkdir(parents=True)
-    os.link(file, stage / file.name)
+    for file in files:
+        os.link(file, stage / file.name)
     env = {"SL_ROOT": str(root), "SL_DAGSTER_DUCKDB_MEMORY_LIMIT": "1GB"}
     cost = cost_of([COMMAND, "load", "--domains", "shop", "--tables", "orders"], env)
     with duckdb.connect(root / "datasets/duckdb.db", read_only=True) as database:

@@ -118,5 +118,5 @@ def materializing(sizes: list[int], rounds: int) -> Iterator[Measure]:
     cost = medians({name: partial(run, name) for name in ("our_job", "bare_job")}, rounds)
     against = "The same graph of no-op assets"
     yield Measure(
-        "Materialize 100 assets on DuckDB", against, *(each.seconds for each in cost.values()), 1.4
+        "Materialize 100 assets on DuckDB", against, *(each.seconds for each in cost.values()), 1.35
     )

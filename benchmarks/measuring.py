@@ -31,6 +31,8 @@ class Measure:
 class Cost(NamedTuple):
     seconds: float
     megabytes: float
+    # The processor time of the program and of all the processes that it waited for.
+    cpu_seconds: float = 0.0
 
 
 def cost_of(argv: Sequence[object], env: Mapping[str, str] | None = None, cwd=None) -> Cost:
@@ -43,13 +45,15 @@ def cost_of(argv: Sequence[object], env: Mapping[str, str] | None = None, cwd=No
     child.returncode = os.waitstatus_to_exitcode(status)
     if child.returncode:
         raise subprocess.CalledProcessError(child.returncode, child.args)
-    return Cost(time.perf_counter() - start, usage.ru_maxrss / 1024)
+    return Cost(
+        time.perf_counter() - start, usage.ru_maxrss / 1024, usage.ru_utime + usage.ru_stime
+    )
 
 
 def medians(contenders: Mapping[str, Callable[[], Cost]], rounds: int) -> dict[str, Cost]:
     """Run the contenders in turn, so that a slow minute slows them all."""
     runs = [{name: run() for name, run in contenders.items()} for _ in range(rounds)]
     return {
-        name: Cost(*(statistics.median(each[name][i] for each in runs) for i in range(2)))
+        name: Cost(*(statistics.median(each[name][i] for each in runs) for i in range(3)))
         for name in contenders
     }

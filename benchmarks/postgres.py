@@ -6,6 +6,7 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import duckdb
@@ -51,6 +52,7 @@ def measures(sizes: list[int], rounds: int) -> Iterator[Measure]:
     with running_server() as server:
         yield from large_load(server, rounds)
         yield many_assets(server, rounds)
+        yield few_assets(server, rounds)
 
 
 def large_load(server: PostgresServer, rounds: int, rows: int = ROWS) -> Iterator[Measure]:
@@ -70,7 +72,10 @@ def large_load(server: PostgresServer, rounds: int, rows: int = ROWS) -> Iterato
             url = f"postgresql://{USER}:{PASSWORD}@127.0.0.1:{server.port}/{database.name}"
             database.rows(PLAIN_TABLE)
             copy = f"\\copy orders FROM '{file}' (FORMAT csv, HEADER)"
-            return cost_of([find_programs() / "psql", "--no-psqlrc", url, "--command", copy])
+            cost = cost_of([find_programs() / "psql", "--no-psqlrc", url, "--command", copy])
+            if (stored := database.rows("SELECT count(*) FROM orders")) != [(rows,)]:
+                raise RuntimeError(f"COPY stored {stored} rows.")
+            return cost
 
     with tempfile.TemporaryDirectory() as folder:
         file = Path(folder, "orders.csv")
@@ -80,18 +85,39 @@ def large_load(server: PostgresServer, rounds: int, rows: int = ROWS) -> Iterato
             local.sql(f"SELECT {select} FROM range({rows}) AS t(i)").write_csv(str(file))
         costs = medians({"ours": ours, "plain": plain}, rounds)
     name = "Load and validate 10 million CSV rows into PostgreSQL"
-    yield Measure(name, "A plain `COPY`", costs["ours"].seconds, costs["plain"].seconds, 1.5)
+    yield Measure(name, "A plain `COPY`", costs["ours"].seconds, costs["plain"].seconds, 0.8)
     yield Measure(f"{name}: peak memory", "1 GB", costs["ours"].megabytes, 1024, 1, unit="MB")
 
 
+def few_assets(server: PostgresServer, rounds: int) -> Measure:
+    contenders = {name: partial(_our_run, server, 10, name) for name in ("our_job", "in_process")}
+    default, in_process = (each.cpu_seconds for each in medians(contenders, rounds).values())
+    name = "10 small steps on PostgreSQL with default settings, in processor time"
+    return Measure(name, "The same run with `in_process`", default, in_process, target=1.5)
+
+
+def _our_run(server: PostgresServer, assets: int, action: str) -> Cost:
+    with _empty_places(server) as (root, database):
+        write_starlake(root, assets, rows=20)
+        PostgresProject(root, database, dagRef={"load": "load", "transform": "transform"})
+        env = {"SL_DAGSTER_RUNNER": "native", "SL_DAGSTER_CACHE_DIR": str(root / "cache")}
+        cost = _timed_run([sys.executable, "-m", "benchmarks.contender", action], root, env)
+        _check_rows(database, assets)
+        return cost
+
+
+def _check_rows(database: PostgresDatabase, assets: int) -> None:
+    """Every table of a generated project has the 20 rows of its first parent."""
+    tables = database.rows(
+        "SELECT format('%I.%I', schemaname, tablename) FROM pg_tables WHERE tablename ~ '^t[0-9]+$'"
+    )
+    counts = [database.rows(f"SELECT count(*) FROM {name}")[0][0] for (name,) in tables]
+    if counts != [20] * assets:
+        raise RuntimeError(f"The run left tables with {counts} rows.")
+
+
 def many_assets(server: PostgresServer, rounds: int) -> Measure:
-    def ours() -> Cost:
-        with _empty_places(server) as (root, database):
-            write_starlake(root, ASSETS, rows=20)
-            refs = {"load": "load", "transform": "transform"}
-            PostgresProject(root, database, dagRef=refs)
-            env = {"SL_DAGSTER_RUNNER": "native", "SL_DAGSTER_CACHE_DIR": str(root / "cache")}
-            return _timed_run([sys.executable, "-m", "benchmarks.contender", "our_job"], root, env)
+    ours = partial(_our_run, server, ASSETS, "our_job")
 
     def dbt() -> Cost:
         with _empty_places(server) as (root, database):
@@ -103,11 +129,13 @@ def many_assets(server: PostgresServer, rounds: int) -> Measure:
             target |= {"user": USER, "password": PASSWORD, "dbname": database.name, "schema": "a"}
             profiles = {"twin": {"target": "t", "outputs": {"t": target}}}
             (root / "profiles.yml").write_text(yaml.safe_dump(profiles))
-            return _timed_run([DBT_PYTHON, "-c", DBT_RUN], root, {"ASSETS": str(ASSETS)})
+            cost = _timed_run([DBT_PYTHON, "-c", DBT_RUN], root, {"ASSETS": str(ASSETS)})
+            _check_rows(database, ASSETS)
+            return cost
 
     costs = medians({"ours": ours, "dbt": dbt}, rounds)
     name, against = f"Materialize {ASSETS} assets on PostgreSQL", "dagster-dbt with dbt-postgres"
-    return Measure(name, against, costs["ours"].seconds, costs["dbt"].seconds, target=1)
+    return Measure(name, against, costs["ours"].seconds, costs["dbt"].seconds, target=0.7)
 
 
 @contextmanager

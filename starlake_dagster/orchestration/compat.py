@@ -6,7 +6,7 @@ tests/orchestration/test_compat.py has a test for each, which fails if Dagster c
 import inspect
 import sys
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import datetime, timedelta
 from functools import cache
@@ -147,9 +147,18 @@ def ops_of_run(context: dg.InitExecutorContext) -> Sequence[Any]:
     return context.job.get_definition().graph.node_defs
 
 
-def assets_of_run(context: dg.InitExecutorContext) -> list[dg.AssetKey]:
-    """Return the keys of the assets in the job that is about to be executed."""
-    return list(context.job.get_definition().asset_layer.executable_asset_keys)
+class AssetOfRun(NamedTuple):
+    """What an asset depends on, and the tags of its op."""
+
+    parents: Collection[dg.AssetKey]
+    op_tags: Mapping[str, str]
+
+
+def assets_of_run(context: dg.InitExecutorContext) -> dict[dg.AssetKey, AssetOfRun]:
+    """Return the assets in the job that is about to be executed."""
+    layer = context.job.get_definition().asset_layer
+    nodes = (layer.asset_graph.get(key) for key in layer.executable_asset_keys)
+    return {node.key: AssetOfRun(node.parent_keys, node.assets_def.op.tags) for node in nodes}
 
 
 def default_executor(context: dg.InitExecutorContext, config: Any) -> dg.Executor:

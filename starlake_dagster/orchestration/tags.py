@@ -26,9 +26,11 @@ CATCHES_UP = "starlake/catches_up"
 # On runs: the machine that runs its steps, on which its process can be looked for.
 HOST = "starlake/host"
 
-# On ops: the runner's name and, for a step of our own engine, the kind of database that it writes.
+# On ops: the runner's name and, on the built-in engine, the kind of database that it writes.
 RUNNER = "starlake/runner"
 ENGINE_DATABASE = "starlake/engine_database"
+# On ops: nothing tells how long its first run will take.
+UNBOUNDED_WORK = "starlake/unbounded_work"
 
 # On materializations and observations.
 INPUTS_SEEN = "starlake/inputs_seen"

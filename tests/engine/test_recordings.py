@@ -164,6 +164,8 @@ def test_recorded_steps_come_out_the_same_but_for_the_listed_differences(name, c
                 "options": {"redelivery": "add"}
             }
             file.write_text(yaml.safe_dump(document))
+            # The edit gives the failed file another try, under the setting that failed it.
+            step["env"] = {"SL_REJECT_ALL_ON_ERROR": "true"}
         env = {key: value.replace("$ROOT", str(root)) for key, value in step.get("env", {}).items()}
         call = cli(*(word.replace("$ROOT", str(root)) for word in step["args"]), env=env)
 

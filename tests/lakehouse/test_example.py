@@ -53,7 +53,7 @@ def test_two_days_of_deliveries(lakehouse):
     loads, refresh = lakehouse.deliver("day-2")
     assert (failure_of(loads), failure_of(refresh)) == ("", "")
     checks = [*loads.get_asset_check_evaluations(), *refresh.get_asset_check_evaluations()]
-    assert [each.passed for each in checks] == [True] * 5
+    assert [each.passed for each in checks] == [True] * 8
     assert lakehouse.rows(
         "SELECT customer_id, city, sl_end_ts IS NULL FROM shop.customers ORDER BY 1, updated_at"
     ) == [
@@ -90,12 +90,12 @@ def test_order_of_an_unknown_customer_holds_the_revenue_until_the_customer_comes
         b"order_id,customer_id,ordered_at,amount\n200,9,2026-06-02 10:00:00,5\n",
     )
     _, refresh = lakehouse.settle()
-    assert (refresh.success, materialized(refresh)) == (False, ["mart.fact_orders"])
+    assert (refresh.success, materialized(refresh)) == (False, [])
     assert lakehouse.rows(REVENUE) == DAY_1
 
     lakehouse.bucket.put(
         f"{landing}/customers-late.csv",
-        b"customer_id,segment,city,updated_at\n9,home,Pau,2026-06-02 09:00:00\n",
+        b"customer_id,segment,city,updated_at\n9,home,Pau,2026-06-03 09:00:00\n",
     )
     assert {result.success for result in lakehouse.settle()} == {True}
     assert lakehouse.rows(REVENUE) == [*DAY_1, ("Pau", 1, Decimal("5"))]

@@ -1,11 +1,15 @@
 import os
+import subprocess
 import time
+from contextlib import suppress
+from datetime import datetime, timedelta, timezone
 
+import psutil
 import pytest
 
 from starlake_dagster.scaffolding import write_dagster_files
 from tests.live.server import DagsterDev, wait_for
-from tests.projects import copy_example, rows_of
+from tests.projects import ProjectFolder, copy_example, rows_of
 
 pytestmark = pytest.mark.live
 DESCENDANTS = ["clean.priced_trips", "kpi.overview", "mart.model_revenue", "mart.station_flow"]
@@ -62,3 +66,51 @@ def test_dropped_file_is_loaded_and_refreshed_once_though_the_daemon_is_killed(t
             ("refresh", "SUCCESS", DESCENDANTS),
         ]
     assert rows_of(root, "SELECT trips, revenue FROM kpi.overview") == [(9, 37.5)]
+
+
+def test_late_file_and_a_hard_stop_during_a_scheduled_run_end_right_with_no_click(tmp_path):
+    project = ProjectFolder(tmp_path / "project", dagRef={"load": "load", "transform": "minutely"})
+    project.dag("load", runner="duckdb", pre_load_strategy="imported", pre_load_poke_interval=5)
+    project.dag("minutely", runner="duckdb")
+    project.table("shop.sales", {"id": "int", "sold_at": "timestamp"})
+    # The file says how far the hook counts, so a large number makes a run endless.
+    (trap := project.root / "endless").write_text("0")
+    wait = "SELECT sum(range) FROM range(CAST(getvariable('n') AS BIGINT))"
+    presql = [f"SET VARIABLE n = (SELECT content FROM read_text('{trap}'))", wait]
+    sql = "SELECT * FROM shop.sales WHERE sold_at >= '{{sl_start_date}}' AND sold_at < '{{sl_end_date}}'"
+    project.task(
+        "kpi.log", sql, schedule="* * * * *", presql=presql, writeStrategy={"type": "APPEND"}
+    )
+    write_dagster_files(project.root)
+    server = DagsterDev(project.root, tmp_path / "home", SL_DAGSTER_START_RUNNING="true")
+
+    def deliver(number, moment):
+        project.write(
+            f"incoming/shop/sales-{number}.csv",
+            f"id,sold_at\n{number},{moment:%Y-%m-%d %H:%M:%S}\n",
+        )
+
+    def ticks(status):
+        return [run for run in server.runs() if run[:2] == ("minutely", status)]
+
+    project.write("datasets/stage/shop/sales-0.csv", "id,sold_at\n")
+    subprocess.run([server.bin_folder / "starlake-duckdb", "load"], cwd=project.root, check=True)
+    with server:
+        wait_for("the first tick", lambda: ticks("SUCCESS"))
+        built = datetime.now(timezone.utc).replace(second=0) - timedelta(seconds=30)
+        trap.write_text(str(10**15))
+        wait_for("the second tick", lambda: ticks("STARTED"))
+        time.sleep(5)
+        victims = psutil.Process(server.process.pid).children(recursive=True)
+    for process in victims:  # The run has a process group of its own.
+        with suppress(psutil.NoSuchProcess):
+            process.kill()
+
+    trap.write_text("0")
+    deliver(1, built), deliver(2, built + timedelta(minutes=1))
+    with server:
+        wait_for("the load", lambda: ("load", "SUCCESS", ["shop.sales"]) in server.runs())
+        count = len(ticks("SUCCESS") + ticks("STARTED"))
+        wait_for("a tick after it", lambda: len(ticks("SUCCESS")) > count)
+        assert len(ticks("FAILURE")) == 1
+    assert project.rows("SELECT id FROM kpi.log ORDER BY id") == [(1,), (2,)]

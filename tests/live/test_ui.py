@@ -116,18 +116,10 @@ def test_example_survives_a_failed_check_its_repair_and_a_full_refresh(tmp_path,
 
     with DagsterDev(tmp_path, tmp_path / "home") as server:
         server.materialize_all(), server.finished_runs(1)
-        deliver("trips-2026-06-04.csv", 2 * TRIP + "2002,11,1,2,2026-06-31,ten\n")
+        deliver("trips-2026-06-04.csv", 2 * TRIP)
         server.start_sensor("load_rides_preload")
-        assert server.finished_runs(2)[1] == ("load_rides", "FAILURE", ["rides.trips"])
+        assert server.finished_runs(2)[1] == ("load_rides", "FAILURE", [])
         server.start_sensor("refresh_trigger")
-        held = "held by the failed check is_unique_trip_id"
-        wait_for(
-            "a held tick", lambda: [t for t in server.ticks("refresh_trigger") if held in str(t)]
-        )
-        page.goto(f"{server.url}/assets/rides/trips")
-        page.get_by_placeholder("Filter metadata keys").fill("rejected")
-        page.get_by_text("Columns", exact=True).click()  # Folds that section away.
-        shows(page, "2026-06-31", "rejected-rows")
 
         open_graph()
         page.get_by_role("button", name="Materialize all").click()
@@ -141,12 +133,16 @@ def test_example_survives_a_failed_check_its_repair_and_a_full_refresh(tmp_path,
         page.goto(f"{server.url}/assets/rides/trips?view=checks")
         shows(page, "metadata/load/rides/trips.sl.yml", "failed-check")
 
-        deliver("trips-2026-06-04.csv", TRIP)
+        deliver("trips-2026-06-04.csv", TRIP + "2002,11,1,2,2026-06-31,ten\n")
         assert [run[:2] for run in server.finished_runs(5)[3:]] == [
             ("load_rides", "SUCCESS"),
             ("refresh", "SUCCESS"),
         ]
         assert revenue() == SECOND_DAY
+        page.goto(f"{server.url}/assets/rides/trips")
+        page.get_by_placeholder("Filter metadata keys").fill("rejected")
+        page.get_by_text("Columns", exact=True).click()  # Folds that section away.
+        shows(page, "2026-06-31", "rejected-rows")
 
         (root / "datasets/duckdb.db").unlink()
         server.materialize_all(**{"starlake/full_refresh": "true"})

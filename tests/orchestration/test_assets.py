@@ -148,6 +148,8 @@ def test_transform_gets_its_interval_then_jobs_then_run_config(shop):
         "sl_data_interval_end": "'2026-06-02T00:00:00+0000'",
         "sl_start_date": "2026-06-01T00:00:00+0000",
         "sl_end_date": "2026-06-02T00:00:00+0000",
+        "sl_start_day": "2026-06-01",
+        "sl_end_day": "2026-06-02",
         "day": "2026-06-01",
         "a": "jobs",
         "b": "x y=z",

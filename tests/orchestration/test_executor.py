@@ -38,3 +38,10 @@ def test_independent_steps_on_postgres_run_at_the_same_time(tmp_path, postgres, 
         project.task(name, "-- depends_on: ext.none\nSELECT 1 AS n", presql=[MEET])
     assert launch(project, monkeypatch) == 2
     assert project.rows("SELECT a.n + b.n FROM k.a, k.b") == [(2,)]
+
+
+def test_small_steps_share_a_process(tmp_path, postgres, monkeypatch):
+    project = PostgresProject(tmp_path, postgres)
+    for number in range(3):
+        project.task(f"k.t{number}", f"SELECT {number} AS n")
+    assert (launch(project, monkeypatch), project.rows("FROM k.t2")) == (0, [(2,)])

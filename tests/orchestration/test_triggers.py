@@ -222,10 +222,9 @@ def test_partitioned_pipeline_runs_each_day_that_changed(project):
     assert [request.partition_key for request in deployment.tick(SENSOR)] == ["2026-01-08"]
     for day in ("2026-01-03", "2026-01-02", "2025-01-01"):
         deployment.report("s.a", day)
-    assert [request.partition_key for request in deployment.tick(SENSOR)] == [
-        "2026-01-01",
-        "2026-01-02",
-    ]
+    (request,) = deployment.tick(SENSOR)
+    ends = [request.tags[f"dagster/asset_partition_range_{end}"] for end in ("start", "end")]
+    assert ends == ["2026-01-01", "2026-01-02"]
 
 
 def test_unknown_name_in_an_expression_leaves_no_sensor(project):

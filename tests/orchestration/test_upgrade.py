@@ -1,36 +1,46 @@
-"""What the first release stored carries on under this one. Its code is taken from git."""
+"""What each release stored carries on under this one. Their code is taken from git."""
 
 import json
 import os
 import subprocess
 import sys
+from datetime import datetime, timezone
 
 import dagster as dg
 import pytest
 
-from tests.daemon import Deployment, materialized
-from tests.projects import REPOSITORY, rows_of
+from tests.daemon import Deployment, failure_of, materialized
+from tests.orchestration.sales import APPEND, BY_DAY, COLUMNS
+from tests.postgres.projects import PostgresProject
+from tests.projects import REPOSITORY
 
+ON_BOTH_DATABASES = True
 pytestmark = pytest.mark.slow
-FORMAT_1 = "812cc4c"
-HEADER = "trip_id,bike_id,from_station,to_station,ridden_on,minutes\n"
+RELEASES = {"format 1": "812cc4c", "format 2": "9035b50"}
+DAYS = "day >= CAST(substr('{{sl_start_date}}', 1, 10) AS DATE) AND day < CAST(substr('{{sl_end_date}}', 1, 10) AS DATE)"
+# A file that fails, and then two deliveries and their nights.
 FIRST_DAYS = """
-import json, os, pathlib, shutil, sys
+import json, os, pathlib, sys
+from datetime import datetime, timezone
 import dagster as dg, starlake_dagster
 from tests.daemon import Deployment
 
 assert starlake_dagster.__file__.startswith(os.getcwd())
-root = pathlib.Path("examples/bikeshare").resolve()
-(root / "metadata/transform/kpi/spans.sql").write_text(
-    "SELECT '{{sl_start_date}}' AS since, '{{sl_end_date}}' AS upto, count(*) FROM rides.trips"
-)
-(root / "metadata/transform/kpi/spans.sl.yml").write_text("task: {writeStrategy: {type: APPEND}}")
-deployment = Deployment(root, dg.DagsterInstance.get())
-assert deployment.materialize().success
-(landed := root / "datasets/incoming/rides/trips.csv").parent.mkdir(parents=True)
-landed.write_text(sys.argv[1])
-os.utime(landed, (0, 0))
-assert len(deployment.settle()) == 2
+root, runner = pathlib.Path(sys.argv[1]), sys.argv[2]
+deployment = Deployment(root, dg.DagsterInstance.get(), runner=runner)
+
+def deliver(name, text, folder="incoming"):
+    (file := root / folder / "shop" / name).parent.mkdir(parents=True, exist_ok=True)
+    file.write_text("id,day,amount\\n" + text)
+    os.utime(file, (1e9 + len(list(root.rglob("*.csv"))),) * 2)
+
+deliver("sales-bad.csv", "x,y,z\\n")
+assert not any(each.success for each in deployment.settle())
+for day in (1, 2):
+    deliver(f"sales-{day}.csv", f"{day},2026-06-0{day},5\\n")
+    assert all(each.success for each in deployment.settle())
+    (request,) = deployment.schedule_tick("nightly_schedule", datetime(2026, 6, day + 1, tzinfo=timezone.utc))
+    assert deployment.execute(request).success
 defs = deployment.repository
 names = [each.name for each in (*defs.sensor_defs, *defs.schedule_defs, *defs.get_all_jobs())]
 names += [key.to_user_string() for key in (*defs.assets_defs_by_key, *defs.asset_graph.asset_check_keys)]
@@ -38,35 +48,77 @@ pathlib.Path("stored.json").write_text(json.dumps([deployment.cursors, names]))
 """
 
 
-def test_project_database_and_cursors_of_format_1_carry_on(tmp_path):
-    archive = subprocess.check_output(["git", "archive", FORMAT_1], cwd=REPOSITORY)
-    subprocess.run(["tar", "-x"], input=archive, cwd=tmp_path, check=True)
-    root = tmp_path.resolve() / "examples/bikeshare"
-    with dg.instance_for_test() as instance:
-        program = [sys.executable, "-c", FIRST_DAYS, HEADER + "2001,11,1,2,2026-06-04,5\n"]
-        subprocess.run(program, cwd=tmp_path.resolve(), check=True)
-        deployment = Deployment(root, instance)
-        deployment.cursors, old_names = json.loads((tmp_path / "stored.json").read_text())
-        defs = deployment.repository
-        names = [
-            each.name for each in (*defs.sensor_defs, *defs.schedule_defs, *defs.get_all_jobs())
-        ]
-        names += [
-            key.to_user_string()
-            for key in (*defs.assets_defs_by_key, *defs.asset_graph.asset_check_keys)
-        ]
-        assert set(old_names) <= set(names)
-        assert deployment.settle() == []
-        # The nightly table alone has not yet seen the last delivery.
-        assert materialized(deployment.materialize()) == ["kpi.daily_totals"]
+def names_in(defs):
+    names = [each.name for each in (*defs.sensor_defs, *defs.schedule_defs, *defs.get_all_jobs())]
+    keys = (*defs.assets_defs_by_key, *defs.asset_graph.asset_check_keys)
+    return {*names, *(key.to_user_string() for key in keys)}
 
-        (landed := root / "datasets/incoming/rides/trips.csv").write_text(
-            HEADER + "2002,11,1,2,2026-06-05,5\n"
+
+@pytest.mark.parametrize("release", RELEASES)
+def test_database_archive_and_cursors_carry_on(project, runner_name, release, tmp_path, request):
+    if runner_name == "native":
+        if release == "format 1":
+            pytest.skip("That release did not write to PostgreSQL.")
+        project = PostgresProject(project.root, request.getfixturevalue("postgres"))
+    (code := tmp_path.resolve() / "release").mkdir()
+    archive = subprocess.check_output(["git", "archive", RELEASES[release]], cwd=REPOSITORY)
+    subprocess.run(["tar", "-x"], input=archive, cwd=code, check=True)
+    project.application(dagRef={"load": "load", "transform": "refresh"})
+    project.dag("load", pre_load_strategy="imported")
+    project.dag("refresh", min_timedelta_between_runs=0)
+    project.dag("nightly", start_date="2026-06-01")
+    project.table("shop.sales", COLUMNS)
+    nightly = {"schedule": "daily", "dagRef": "nightly"}
+    project.task("kpi.log", f"SELECT id, day FROM shop.sales WHERE {DAYS}", **APPEND, **nightly)
+    totals = f"SELECT day, sum(amount) AS amount FROM shop.sales WHERE {DAYS} GROUP BY day"
+    project.task("kpi.totals", totals, **BY_DAY, **nightly)
+    project.task("kpi.counts", "SELECT count(*) AS n FROM shop.sales", **APPEND)
+
+    with dg.instance_for_test() as instance:
+        subprocess.run(
+            [sys.executable, "-c", FIRST_DAYS, project.root, runner_name], cwd=code, check=True
         )
-        os.utime(landed, (1, 1))
-        assert [result.success for result in deployment.settle()] == [True, True]
-        assert rows_of(root, "SELECT trips, revenue FROM kpi.overview") == [(10, 38.5)]
-        spans = rows_of(root, "SELECT since, upto FROM kpi.spans ORDER BY 1")
-        assert [span[0] for span in spans[1:]] == [span[1] for span in spans[:2]]
-        assert deployment.materialize(tags={"starlake/full_refresh": "true"}).success
-        assert rows_of(root, "SELECT trips, revenue FROM kpi.overview") == [(10, 38.5)]
+        deployment = Deployment(project.root, instance, runner=runner_name)
+        deployment.cursors, old_names = json.loads((code / "stored.json").read_text())
+        assert set(old_names) <= names_in(deployment.repository)
+        assert deployment.settle() == []
+        result = deployment.materialize("shop.sales", "kpi.counts")
+        assert (failure_of(result), materialized(result)) == ("", [])
+        fates = "SELECT path, fate FROM audit.dagster_deliveries ORDER BY path"
+        assert project.rows(fates) == [
+            ("sales-1.csv", "loaded"),
+            ("sales-2.csv", "loaded"),
+            ("sales-bad.csv", "failed"),
+        ]
+
+        # An old file comes again, and a new one has a late row. The third night is missed.
+        project.write("incoming/shop/sales-1.csv", "id,day,amount\n1,2026-06-01,5\n")
+        late = project.write(
+            "incoming/shop/sales-3.csv", "id,day,amount\n3,2026-06-03,5\n4,2026-06-01,5\n"
+        )
+        os.utime(late, (1.7e9,) * 2)
+        assert [each.success for each in deployment.settle()] == [True, True]
+        (tick,) = deployment.schedule_tick(
+            "nightly_schedule", datetime(2026, 6, 5, tzinfo=timezone.utc)
+        )
+        assert failure_of(deployment.execute(tick)) == ""
+        assert project.rows("SELECT id FROM kpi.log ORDER BY id") == [(1,), (2,), (3,), (4,)]
+        assert project.rows("SELECT amount FROM kpi.totals ORDER BY day") == [(10,), (5,), (5,)]
+        assert project.rows("SELECT n FROM kpi.counts ORDER BY n") == [(1,), (2,), (4,)]
+        assert deployment.materialize("shop.sales", tags={"starlake/full_refresh": "true"}).success
+        assert project.rows("SELECT id FROM shop.sales ORDER BY id") == [(1,), (2,), (3,), (4,)]
+
+
+def test_file_that_format_1_committed_and_did_not_archive_is_not_loaded_again(sales):
+    left = sales.project.write(
+        "datasets/ingesting/shop/sales.csv", "id,day,amount\n1,2026-12-01,5\n"
+    )
+    sales.execute_sql(f"""
+        CREATE SCHEMA shop; CREATE SCHEMA audit;
+        CREATE TABLE shop.sales AS SELECT 1 AS id, DATE '2026-12-01' AS day, 5 AS amount;
+        CREATE TABLE audit.dagster_files (folder VARCHAR, file VARCHAR, size BIGINT, modified_ns BIGINT,
+            accepted BIGINT, rejected BIGINT, failure VARCHAR, overtaken BOOLEAN);
+        INSERT INTO audit.dagster_files VALUES ('datasets/ingesting/shop', 'sales.csv',
+            {left.stat().st_size}, {left.stat().st_mtime_ns}, 1, 0, NULL, false)""")
+    sales.load((2, 2, 6))
+    sales.assert_fresh("shop.sales", [(1, 1, 5), (2, 2, 6)])

@@ -46,7 +46,8 @@ class InputRows:
     ) -> None:
         self._held, self._planner, self._increments = held, planner, increments
         self._inputs = [_Input(held, planner, increments, sql, each) for each in increments.inputs]
-        self._watched = [] if increments.misses_nothing else self._inputs
+        # A table that copies a load's stamps may lag behind it, and so get them late.
+        self._watched = [e for e in self._inputs if not (increments.misses_nothing and e.is_load)]
 
     def fingerprints(self, intervals: Sequence[Interval]) -> dict[Interval, dict[str, Fingerprint]]:
         """Return what the inputs hold now in each of these intervals."""
@@ -75,6 +76,8 @@ class InputRows:
                 if before is None:
                     # Nothing was recorded, so only a write that is known to lie there counts.
                     is_changed = bool(additions) and can_redo and interval in suspects
+                elif self._increments.misses_nothing:
+                    is_changed = now[0] > before[0]
                 else:
                     is_changed = _differ(before, now)
                 more = now[0] - before[0] if before else 0
@@ -139,6 +142,7 @@ class _Input:
         self.key = _digest(dotted(source.table), source.filter.condition, source.filter.columns)
         self._held, self._increments, self._sql = held, increments, sql
         self._writers = planner.writers_of(source.table)
+        self.is_load = all(isinstance(each, LoadStep) for each in self._writers)
         self._warehouse = held.warehouse
 
     @cached_property

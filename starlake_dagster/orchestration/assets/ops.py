@@ -12,6 +12,7 @@ from starlake_dagster.orchestration.assets.checks import check_specs
 from starlake_dagster.orchestration.branches import refuse_shared_instance
 from starlake_dagster.orchestration.compat import accepts_pool_name
 from starlake_dagster.orchestration.location import STORES, WAREHOUSE, Location
+from starlake_dagster.planning.expected_work import has_unbounded_work
 from starlake_dagster.planning.naming import identifier, unique_identifier
 
 
@@ -69,6 +70,8 @@ def build_asset(location: Location, step: Step) -> dg.AssetsDefinition:
     is_load, op_tags = isinstance(step, LoadStep), {tags.RUNNER: runner}
     if step.dag.capabilities.in_process:
         op_tags[tags.ENGINE_DATABASE] = step.engine or "unknown"
+        if has_unbounded_work(location.plan, step):
+            op_tags[tags.UNBOUNDED_WORK] = "true"
 
     # A step below a blocking check looks whether a refused file still waits.
     looks_at_files = is_load or step.key in location.blocking_checks.affected

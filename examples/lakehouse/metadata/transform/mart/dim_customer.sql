@@ -4,7 +4,8 @@ SELECT
     customer_id,
     segment,
     city,
-    updated_at AS valid_from,
+    -- The first version that we know of also stands for the time before it.
+    CASE WHEN row_number() OVER versions > 1 THEN updated_at END AS valid_from,
     lead(updated_at) OVER versions AS valid_to,
     loaded_at
 FROM shop.customers

@@ -146,6 +146,8 @@ def _advice(key: str, top: Level, path: KeyPath, top_name: str) -> _Advice | Non
 
     if key == "ignore" and path[-1:] == ("metadata",):
         return _Advice(UNKNOWN_KEY, "Say which rows to keep in table.filter.", is_slip=True)
+    if key == "description" and "comment" in here.keys and not here.accepts_any_key:
+        return _Advice(UNKNOWN_KEY, "Did you mean comment?", is_slip=False)  # Only rls has one.
     if key in homes and (describes_tables or not here.accepts_any_key):
         return _Advice(_MISPLACED, f"Move it directly under {nearest_home(key)}.", is_slip=True)
     if key == "metadata" and describes_tables:

@@ -255,7 +255,8 @@ def test_dag_files_of_every_shape_export(project, target, least):
     [
         ("starbake", "airflow", ""),
         ("starbake", "snowflake", ""),
-        ("snowflake", "airflow", ""),
+        # Nothing would apply one table's accessPolicy.
+        ("snowflake", "airflow", "sellers"),
         # Two tables call macros that the project lacks, and one has rls.
         ("snowflake", "snowflake", "customers locations sellers"),
         # One query does not parse.

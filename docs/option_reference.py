@@ -10,8 +10,8 @@ INTRODUCTION = """\
 <!-- Written by `make docs` from starlake_dagster/model. -->
 
 These are the `options` of a dag file. An empty value takes the default, which is in brackets. \
-A list has commas, or is JSON in quotes. An unknown option is a warning and a bad value an error. \
-The last column names who uses it: D is Dagster, and A and S are the Airflow and Snowflake exports.
+A list has commas, or is JSON in quotes. \
+The last column names who uses it: Dagster, the Airflow export or the Snowflake export.
 """
 HARMLESS_KEYS = """\
 ## Keys with no effect
@@ -26,7 +26,7 @@ a table's rows or who may read them.
 `requirePartitionFilter`, `enableRefresh`, `refreshIntervalMs` and `sharding`.
 - They are for file and search sinks: `id`, `format`, `extension`, `coalesce`, Spark's `options`.
 
-Settings of the application for Spark, metrics and Starlake's own tools are ignored too.
+It also ignores settings for Spark and metrics.
 """
 TARGETS = {"dagster": "D", "airflow": "A", "snowflake": "S"}
 

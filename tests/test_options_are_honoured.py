@@ -182,6 +182,16 @@ def schedule_ticks(world, project, options):
     return launched
 
 
+def missed_tick(world, project, options):
+    project.dag("t", **options)
+    query = "SELECT day FROM ext.t WHERE day >= '{{sl_start_day}}' AND day < '{{sl_end_day}}'"
+    project.task("kpi.x", query, dagRef="t", schedule="daily", writeStrategy={"type": "APPEND"})
+    deployment = Deployment(project.root, runner=(runner := Recorder()))
+    for day in (20, 22):
+        deployment.execute(*deployment.schedule_tick("t_schedule", at(world, f"{day} 00:00")))
+    return len(runner.commands)
+
+
 def shell_calls(world, project, options):
     monkeypatch, cli = world.getfixturevalue("monkeypatch"), Program(project.root / "bin")
     monkeypatch.setenv("SL_STARLAKE_PATH", str(cli.path))
@@ -319,10 +329,11 @@ STORIES = {
     **dict.fromkeys(
         ("sl_env_var", "sl_version", "SL_STARLAKE_PATH", "sl_include_env_vars"), (shell_calls, {})
     ),
+    "catchup": (missed_tick, {}, False),
     "runner": (shell_calls, {}, "duckdb"),
     "preview_rows": (loaded_by_hand, {"runner": "duckdb", "sample_data_path": "other"}, 0),
     "sample_data_path": (loaded_by_hand, {"runner": "duckdb"}),
-    "warehouse_checks": (warehouse_looks, {}),
+    "warehouse_checks": (warehouse_looks, {}, False),
     **dict.fromkeys(("dataset_triggering_strategy", "data_cycle_enabled"), (triggered_runs, {})),
     "min_timedelta_between_runs": (triggered_runs, {}),
     "data_cycle": (triggered_runs, CYCLE),

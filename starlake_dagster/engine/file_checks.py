@@ -1,13 +1,10 @@
 """Reads a table's files on local DuckDB, and parts their good rows from their bad ones."""
 
-import hashlib
 import re
 import time
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import replace
-from itertools import dropwhile
 from pathlib import Path
 from typing import cast
 
@@ -19,19 +16,20 @@ from starlake_dagster.engine.adaptive_strategy import choose_strategy
 from starlake_dagster.engine.columns.clock import set_load_time
 from starlake_dagster.engine.columns.rows import CHECKED, TableRules
 from starlake_dagster.engine.columns.totals import TOTALS_ROW
+from starlake_dagster.engine.file_opening import FileOpener
 from starlake_dagster.engine.job import Job, Target
 from starlake_dagster.engine.readers import reader_for
-from starlake_dagster.engine.readers.joining import SMALL_FILE_BYTES, Lines, as_lines, can_be_joined
+from starlake_dagster.engine.readers.joining import can_be_joined
+from starlake_dagster.engine.readers.json import JSON_FORMATS
 from starlake_dagster.engine.readers.names import listed
 from starlake_dagster.engine.readers.source import (
-    CHUNK,
     REORDERED_HEADER,
     FileFault,
     FileRows,
     FileToRead,
 )
 from starlake_dagster.engine.rejected_rows import REJECT_COLUMNS, REJECTED, FileOutcome
-from starlake_dagster.engine.small_files import Warnings, check_joined
+from starlake_dagster.engine.small_files import SmallFiles, Warnings
 from starlake_dagster.model.cell_values import reason_without_values
 from starlake_dagster.model.files import StoredFile
 from starlake_dagster.model.loads import Table
@@ -42,26 +40,14 @@ from starlake_dagster.warehouse.interface import column_list
 
 REJECTS = "temp.main.sl_rejects"
 _REASONS_SHOWN = 3
-# How many small files are checked together, and how many bytes they may have in all.
-_FEWEST_JOINED, _MOST_JOINED = 3, 1000
-_JOINED_BYTES = 32_000_000
 # The strategies that keep one row, or one current version, for each key.
 _ONE_ROW_A_KEY = ("UPSERT_BY_KEY", "UPSERT_BY_KEY_AND_TIMESTAMP", "SCD2")
 # The formats that Starlake's `loader: native` reads for each warehouse. Spark loads all the rest.
-_TEXT_FORMATS = ("DSV", "POSITION", "JSON", "JSON_ARRAY", "JSON_FLAT", "SIMPLE_JSON")
+_TEXT_FORMATS = ("DSV", "POSITION", *JSON_FORMATS)
 _NATIVE_FORMATS = {
     **dict.fromkeys(("duckdb", "bigquery"), _TEXT_FORMATS),
     "snowflake": (*_TEXT_FORMATS, "XML", "PARQUET"),
 }
-
-
-def file_hash(path: Path) -> str:
-    """Return the SHA-256 of a local file's bytes."""
-    digest = hashlib.sha256()
-    with path.open("rb") as content:
-        while block := content.read(CHUNK):
-            digest.update(block)
-    return digest.hexdigest()
 
 
 class FileChecker:
@@ -86,10 +72,8 @@ class FileChecker:
         self._spark_rules = self._rules_of_fallback(target)
         self._accepted = AcceptedRows(self.rules, database)
         self._missing: dict[str, tuple[str, ...]] = {}
-        self._hashes: dict[str, Future[str]] = {}
-        # The small files that are still to come, and those that were checked with one before them.
-        self._expected: dict[str, StoredFile] = {}
-        self._joined: dict[str, range] = {}
+        self.opener = FileOpener(job, self._metadata, self.rules, database)
+        self._small_files: SmallFiles | None = None
 
     def start(self) -> None:
         """Forget the rows of earlier files."""
@@ -106,13 +90,14 @@ class FileChecker:
         The rows that are kept in the block are all in their batches once it has ended.
         """
         if self._may_join():
-            self._expected = {file.path: file for file in files}
+            parts = (self._read, self.rules, self.opener, self._accepted)
+            self._small_files = SmallFiles(files, *parts, key=self._key)
         try:
             yield
             with query_errors():
                 self._accepted.flush()
         finally:
-            self._expected, self._joined = {}, {}
+            self._small_files = None
 
     @contextmanager
     def in_one_pass(self, file: StoredFile) -> Iterator[tuple[str, Sequence[str]] | None]:
@@ -121,7 +106,7 @@ class FileChecker:
         if not (is_large and self._may_join() and self.rules.can_stream):
             yield None
             return
-        with self._opened(file) as reading, self._hashing(file, reading.file):
+        with self.opener.opened(file) as reading:
             with query_errors():
                 found = one_pass.one_pass_rows(self._read, self.rules, reading)
             yield found
@@ -139,12 +124,9 @@ class FileChecker:
         will write the file, by default the one that the table's metadata gives it.
         """
         strategy = strategy or self._strategy_for(file)
-        if file.path in self._expected:
-            with query_errors():
-                self._join_from(file)
-        if rows_of_file := self._joined.get(file.path):
+        if rows_of_file := self._joined_rows(file):
             return FileOutcome(file, len(rows_of_file))
-        with query_errors(), self._opened(file) as reading, self._hashing(file, reading.file):
+        with query_errors(), self.opener.opened(file) as reading:
             rejected_by_spark = 0
             if self._spark_rules:
                 self._apply_rules(self._spark_rules, replace(reading, log=Warnings()))
@@ -180,7 +162,7 @@ class FileChecker:
         if alone and not self.rules.computes:
             return f"({self.rules.finished(cast(Path, path), 0)})"
         with query_errors():
-            if rows := self._joined.get(file.path):
+            if rows := self._joined_rows(file):
                 self._accepted.add_joined(rows, path, loaded_at, batch)
             else:
                 self._accepted.add_checked(path, loaded_at, batch)
@@ -189,11 +171,6 @@ class FileChecker:
     def rows_of(self, first: int, last: int) -> str:
         """Return the relation of the batches from `first` to `last`, none of which is `alone`."""
         return self._accepted.relation(first, last)
-
-    def content_hash(self, file: StoredFile) -> str | None:
-        """Return the SHA-256 of a file as it was when it was read, whether or not it failed."""
-        hashing = self._hashes.get(file.path)
-        return hashing.result() if hashing else None
 
     def missing_columns(self, file: StoredFile) -> tuple[str, ...]:
         """Return the table's columns that a file, read since `start`, lacked altogether.
@@ -223,57 +200,9 @@ class FileChecker:
             has_structs or computes_key or self._spark_rules
         )
 
-    def _join_from(self, first: StoredFile) -> None:
-        """Check the small files that are expected next, starting with this one, together."""
-        files, size = [], 0
-        for file in dropwhile(lambda each: each.path != first.path, self._expected.values()):
-            if file.size <= SMALL_FILE_BYTES:
-                files.append(file)
-                size += file.size
-            if not 0 < len(files) < _MOST_JOINED or size > _JOINED_BYTES:
-                break
-        if len(files) < _FEWEST_JOINED:
-            return
-        alike: list[tuple[StoredFile, Lines]] = []
-        size = 0
-        for file in files:
-            with self._opened(file) as reading, self._hashing(file, reading.file):
-                lines = as_lines(reading)
-            if lines and alike and (lines.header != alike[0][1].header or size > _JOINED_BYTES):
-                break
-            del self._expected[file.path]
-            if lines:
-                alike.append((file, lines))
-                size += len(lines.rows)
-        self._check_together(alike)
-
-    def _check_together(self, files: Sequence[tuple[StoredFile, Lines]]) -> None:
-        if len(files) < _FEWEST_JOINED:
-            return
-        with self._database.scratch_folder() as scratch:
-            # Warnings name the file that is read.
-            name = f"{files[0][0].name[:50]} (like the {len(files) - 1} files after it)"
-            reading = self._reading(scratch / name, scratch)
-            lines = [each for _, each in files]
-            checked = check_joined(self._read, self.rules, reading, lines, self._key)
-        if not checked:
-            # Some file is not as plain as it looked. Halving keeps it from holding up the others.
-            half = len(files) // 2
-            self._expected = {file.path: file for file, _ in files[half:]} | self._expected
-            self._check_together(files[:half])
-            return
-        self._accepted.take_checked_as_joined()
-        pairs = zip(files, checked.rows, strict=True)
-        self._joined = {file.path: rows for (file, _), rows in pairs if rows}
-        for warning in checked.warnings:
-            self._job.warning(warning)
-
-    @contextmanager
-    def _hashing(self, file: StoredFile, local: Path) -> Iterator[None]:
-        """Hash a file in a thread, while the block reads it."""
-        with ThreadPoolExecutor(1, "hash") as pool:
-            self._hashes[file.path] = pool.submit(file_hash, local)
-            yield
+    def _joined_rows(self, file: StoredFile) -> range | None:
+        with query_errors():
+            return self._small_files.rows_of(file) if self._small_files else None
 
     def _strategy_for(self, file: StoredFile) -> StrategyName:
         declared = self._table.metadata.write_strategy
@@ -306,26 +235,6 @@ class FileChecker:
             native=False,
             dialect=target.dialect,
             log=Warnings(),
-        )
-
-    @contextmanager
-    def _opened(self, file: StoredFile) -> Iterator[FileToRead]:
-        with self._database.scratch_folder() as scratch:
-            yield self._reading(
-                self._job.storage.local_file(file.path, scratch / "download"), scratch
-            )
-
-    def _reading(self, file: Path, scratch: Path) -> FileToRead:
-        return FileToRead(
-            file=file,
-            metadata=self._metadata,
-            attributes=self.rules.fields,
-            types=self._job.reader.types,
-            database=self._database,
-            scratch=scratch,
-            log=self._job,
-            native=self.rules.native,
-            private=self.rules.private,
         )
 
     def _apply_rules(self, rules: TableRules, reading: FileToRead) -> FileRows | None:

@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from starlake_dagster.engine import file_checks
+from starlake_dagster.engine import small_files
 from tests.engine.driving import Driver
 from tests.projects import ProjectFolder
 
@@ -58,15 +58,15 @@ def test_joined_files_give_the_same_rows_reasons_and_warnings(
     metadata, scripts = TABLES[table]
     rng, results, joined = random.Random(f"{table}{seed}"), [], []
     contents = [random_file(rng, table == "json") for _ in range(12)]
-    check_joined = file_checks.check_joined
+    check_joined = small_files.check_joined
 
     def noted(*arguments):
         joined.append(check_joined(*arguments))
         return joined[-1]
 
-    monkeypatch.setattr(file_checks, "check_joined", noted)
+    monkeypatch.setattr(small_files, "check_joined", noted)
     for fewest in (3, 1000):
-        monkeypatch.setattr(file_checks, "_FEWEST_JOINED", fewest)
+        monkeypatch.setattr(small_files, "FEWEST_JOINED", fewest)
         cli = Driver(ProjectFolder(tmp_path / str(fewest)), monkeypatch, capsys)
         cli.declare(COLUMNS | scripts, metadata)
         for number, content in enumerate(contents):

@@ -13,7 +13,8 @@ from pathlib import Path
 
 from starlake_dagster.engine.adaptive_strategy import choose_strategy
 from starlake_dagster.engine.columns.rows import ARRIVAL
-from starlake_dagster.engine.file_checks import REJECTS, FileChecker, file_hash
+from starlake_dagster.engine.file_checks import REJECTS, FileChecker
+from starlake_dagster.engine.file_opening import file_hash
 from starlake_dagster.engine.job import Job, Target
 from starlake_dagster.engine.load_writing import write_loaded_rows
 from starlake_dagster.engine.readers.source import FileFault, UnsupportedRule
@@ -164,7 +165,9 @@ class BatchWriter:
                 self.require_unchanged([file])
                 rejected = self._checker.rejected_counts().get(file.name, 0)
                 batch.deliveries[index] = replace(
-                    delivery, rejected=rejected, content_hash=self._checker.content_hash(file)
+                    delivery,
+                    rejected=rejected,
+                    content_hash=self._checker.opener.content_hash(file),
                 )
                 raise BatchFault(self.cause_of(error), file) from None
             counts = (outcome.accepted, outcome.rejected) if outcome else (0, 0)
@@ -172,7 +175,7 @@ class BatchWriter:
                 delivery,
                 accepted=counts[0],
                 rejected=counts[1],
-                content_hash=self._checker.content_hash(file),
+                content_hash=self._checker.opener.content_hash(file),
             )
             batch.is_blank &= outcome is None
         if len(batch.files) > 1:
@@ -201,7 +204,7 @@ class BatchWriter:
             if batch.is_one_pass:
                 if copied is None:
                     raise QueryError("The rows were not counted.", "data")
-                hashed = self._checker.content_hash(batch.files[0])
+                hashed = self._checker.opener.content_hash(batch.files[0])
                 batch.deliveries[0] = replace(first, accepted=copied, content_hash=hashed)
 
     def empty_batch(self, like: Delivery) -> Batch:

@@ -17,7 +17,7 @@ SMALL_FILE_BYTES = 2_000_000
 
 
 class Lines(NamedTuple):
-    """A file as UTF-8: its header line, if it has one, and `row_count` lines that each hold a row."""
+    """A file as UTF-8: its header line, if it has one, and lines that each hold a row."""
 
     header: bytes
     rows: bytes

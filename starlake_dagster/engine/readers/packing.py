@@ -1,6 +1,7 @@
 """Unpacks a delivery that is compressed or zipped. Its first bytes say which, not its name."""
 
 import bz2
+import errno
 import gzip
 import lzma
 import re
@@ -32,6 +33,8 @@ _COMPRESSIONS: dict[str, tuple[bytes, Callable[[Path], Any]]] = {
     "zstd": (rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18", zstd.open),
 }
 _DAMAGE = (OSError, EOFError, zlib.error, lzma.LZMAError, zstd.ZstdError, zipfile.BadZipFile)
+# zipfile raises these too, for a damaged name or version number.
+_DAMAGE_IN_ZIP = (ValueError, NotImplementedError)
 _MOST_LAYERS = 3
 
 
@@ -74,6 +77,11 @@ def is_workbook(file: Path) -> bool:
         return "xl/workbook.xml" in archive.namelist()
 
 
+def is_system_error(error: Exception) -> bool:
+    """Tell a fault such as a full disk from damage, which may only ask for an invalid offset."""
+    return getattr(error, "errno", None) not in (None, errno.EINVAL)
+
+
 def _packing_of(file: Path) -> str | None:
     start = _first_bytes(file)
     if re.match(_ZIP, start):
@@ -90,9 +98,8 @@ def _first_bytes(file: Path) -> bytes:
 def _damage_reported(kind: str) -> Iterator[None]:
     try:
         yield
-    except _DAMAGE as error:
-        # An error with a number comes from the system, as for a full disk.
-        if getattr(error, "errno", None):
+    except (*_DAMAGE, *_DAMAGE_IN_ZIP) as error:
+        if is_system_error(error):
             raise
         raise FileFault(f"its {kind} data is damaged or cut short. Deliver it again.") from None
 

@@ -16,7 +16,11 @@ from typing import Any
 from starlake_dagster.engine.readers.csv import read_delimited
 from starlake_dagster.engine.readers.csv_layout import MOST_TITLE_LINES
 from starlake_dagster.engine.readers.names import count_matches, listed, match_names
-from starlake_dagster.engine.readers.packing import too_large_unpacked, unpacking_limit
+from starlake_dagster.engine.readers.packing import (
+    is_system_error,
+    too_large_unpacked,
+    unpacking_limit,
+)
 from starlake_dagster.engine.readers.source import FileFault, FileRows, FileToRead
 from starlake_dagster.model import limits
 from starlake_dagster.sql.column_rules.numbers import local_spelling
@@ -96,8 +100,8 @@ def _workbook(file: Path, *, formulas: bool = False) -> Iterator[Any]:
         except (FileFault, MemoryError):
             raise
         except Exception as error:
-            # openpyxl has no error of its own. One with a number comes from the system.
-            if getattr(error, "errno", None):
+            # openpyxl has no error of its own.
+            if is_system_error(error):
                 raise
             raise FileFault("it is a damaged workbook. Save it again, or as CSV.") from error
 

@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import random
 import zipfile
 from datetime import date, datetime, time
 from decimal import Decimal
@@ -9,7 +10,10 @@ from decimal import Decimal
 import openpyxl
 import pytest
 
-from starlake_dagster.engine.readers.packing import zstd
+from starlake_dagster.engine.readers.packing import is_workbook, unpacked, zstd
+from starlake_dagster.engine.readers.source import FileFault, FileToRead
+from starlake_dagster.engine.readers.workbook import sheet_as_csv
+from starlake_dagster.model.loads import Metadata
 from tests.cli.running import run
 
 CSV = "id,name\n1,Zoé\n2,b\n".encode()
@@ -105,6 +109,24 @@ def test_typed_cells_need_no_pattern_and_text_cells_do(cli):
     ]
     assert [row[5] for row in cli.texts()] == ["2026-03-04 10:20:30+00", "2026-03-05 00:00:00+00"]
     assert [row for row, _ in cli.rejected()] == [3]
+
+
+@pytest.mark.parametrize("kind", ["zip", "zstd", "workbook"])
+def test_damage_anywhere_is_a_fault_of_the_file(kind, tmp_path):
+    content, rng, faults = PACKED[kind](), random.Random(0), 0
+    for _ in range(40):
+        damaged, at = bytearray(content), rng.randrange(len(content))
+        damaged[at : at + rng.choice([1, 30])] = rng.randbytes(1)
+        (file := tmp_path / "file").write_bytes(damaged)
+        reading = FileToRead(file, Metadata(), (), {}, None, tmp_path, None, False, False)
+        try:
+            reading = unpacked(reading)
+            if is_workbook(reading.file):
+                sheet_as_csv(reading)
+        except FileFault:
+            faults += 1
+
+    assert faults > 5
 
 
 def test_faulty_workbook_fails_with_the_cause(cli):

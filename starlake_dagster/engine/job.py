@@ -23,7 +23,7 @@ from starlake_dagster.model.command import Log
 from starlake_dagster.model.loads import Domain, Table
 from starlake_dagster.model.names import INTERVAL_VARIABLE
 from starlake_dagster.model.options import RunnerName
-from starlake_dagster.model.plan import LoadStep, Plan
+from starlake_dagster.model.plan import Key, LoadStep, Plan
 from starlake_dagster.model.secrets import Secrets
 from starlake_dagster.model.tasks import Task
 from starlake_dagster.model.writing import Expectation
@@ -278,7 +278,8 @@ class Job:
         reader = self._whole_reader()
         runner: RunnerName = "duckdb" if self._stands_in else "native"
         try:
-            return plan_project(reader.read(), runner=runner, cache=reader.cache)
+            # A command runs what it is told to, so a cycle is no reason to stop it.
+            return plan_project(reader.read(), runner=runner, cache=reader.cache, cut_edges=_edges)
         finally:
             reader.cache.save()
 
@@ -314,6 +315,10 @@ class Job:
             cause = f"the native runner does not translate SQL, and {name} has _transpileDialect"
             raise ProjectError(Problem(file, cause, "Run it with the Starlake CLI."))
         return path, connection
+
+
+def _edges(plan: Plan) -> list[tuple[Key, Key]]:
+    return [(parent, key) for key, step in plan.steps.items() for parent in step.upstream]
 
 
 @contextmanager

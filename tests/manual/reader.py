@@ -31,6 +31,7 @@ from tests.projects import REPOSITORY
 
 DOCS = REPOSITORY / "docs"
 FOLLOWED_PAGES = [
+    REPOSITORY / "README.md",
     DOCS / "getting-started.md",
     DOCS / "tutorial.md",
     *sorted(DOCS.glob("guides/*.md")),

@@ -10,7 +10,6 @@ pytestmark = pytest.mark.manual
 
 MACRO = "{% macro is_positive(c) %}SELECT count(*) FROM sl_this WHERE {{c}} <= 0{% endmacro %}"
 COLUMNS = {"id": "int", "amount": "int"}
-REFRESH = {"shop.orders": {"full_refresh": True}}
 
 
 def declare_orders(project, strategy, *, blocking=True):
@@ -23,21 +22,25 @@ def declare_orders(project, strategy, *, blocking=True):
 
 
 def correct_the_delivery(project, dagster):
-    project.write("incoming/shop/orders-3.csv", "id,amount\n2,7\n")
+    project.write("incoming/shop/orders-2.csv", "id,amount\n2,7\n")
     assert dagster.materialize("shop.orders").success
 
 
-def correct_the_archive(project, dagster):
-    (project.root / "datasets/archive/shop/orders-2.csv").write_text("id,amount\n2,7\n")
-    assert dagster.materialize("shop.orders", config=REFRESH).success
+def remove_the_file(project, dagster):
+    (project.root / "datasets/ingesting/shop/orders-2.csv").unlink()
 
 
-def empty_the_archived_file(project, dagster):
-    (project.root / "datasets/archive/shop/orders-2.csv").write_text("")
-    assert dagster.materialize("shop.orders", config=REFRESH).success
+def publish_anyway(dagster):
+    dagster.materialize("shop.orders", config={"shop.orders": {"ignore_failed_checks": True}})
+
+
+def withdraw_what_was_published(project, dagster):
+    publish_anyway(dagster)
+    assert dagster.materialize("shop.orders", config={"shop.orders": {"withdraw": [2]}}).success
 
 
 def correct_the_rows(project, dagster):
+    publish_anyway(dagster)
     with duckdb.connect(project.root / "datasets/duckdb.db") as database:
         database.execute("UPDATE shop.orders SET amount = 7 WHERE id = 2")
     check = dg.AssetCheckKey(key("shop.orders"), "is_positive_amount")
@@ -57,8 +60,9 @@ def let_the_check_warn(project, dagster):
     [
         ("UPSERT_BY_KEY", correct_the_delivery, 12),
         ("OVERWRITE", correct_the_delivery, 7),
-        ("APPEND", correct_the_archive, 12),
-        ("APPEND", empty_the_archived_file, 5),
+        ("APPEND", correct_the_delivery, 12),
+        ("APPEND", remove_the_file, 5),
+        ("APPEND", withdraw_what_was_published, 5),
         ("APPEND", correct_the_rows, 12),
         ("APPEND", let_the_check_warn, -2),
     ],

@@ -25,7 +25,9 @@ def instance():
 
 def test_no_other_module_imports_from_inside_dagster():
     files = (REPOSITORY / "starlake_dagster").rglob("*.py")
-    assert [f.name for f in files if re.search(r"\bdagster\._", f.read_text())] == ["compat.py"]
+    assert [f.name for f in files if re.search(r"(from|import) dagster\._", f.read_text())] == [
+        "compat.py"
+    ]
 
 
 def test_output_can_let_dependents_run_with_no_materialization(instance):

@@ -37,23 +37,28 @@ def measures() -> Iterator[Measure]:
     with tempfile.TemporaryDirectory() as folder:
         root = Path(folder)
         _write_project(root)
-        yield _large_load(root)
+        yield _large_load(root, has_bad_rows=False)
+        yield _large_load(root, has_bad_rows=True)
         yield _small_load(root)
         yield _many_files(root)
 
 
-def _large_load(root: Path) -> Measure:
-    file = _write_orders(root / "orders.csv", ROWS)
+def _large_load(root: Path, *, has_bad_rows: bool) -> Measure:
+    file = _write_orders(root / "orders.csv", ROWS, has_bad_rows)
 
     def bare() -> Cost:
         (root / "bare.db").unlink(missing_ok=True)
-        return cost_of([sys.executable, "-c", BARE_LOAD, root / "bare.db", file])
+        cost = cost_of([sys.executable, "-c", BARE_LOAD, root / "bare.db", file])
+        with duckdb.connect(root / "bare.db", read_only=True) as database:
+            if (stored := database.sql("SELECT count(*) FROM orders").fetchall()) != [(ROWS,)]:
+                raise RuntimeError(f"read_csv stored {stored} rows.")
+        return cost
 
     def ours() -> Cost:
-        return _load(root, file, good_rows=ROWS - ROWS // BAD_ROW_EVERY)
+        return _load(root, file, good_rows=ROWS - ROWS // BAD_ROW_EVERY * has_bad_rows)
 
     costs = medians({"ours": ours, "bare": bare}, rounds=3)
-    name = "Load and validate 10 million CSV rows, 100 of them bad, with DuckDB held to 1 GB"
+    name = "Load and validate 10 million CSV rows into DuckDB" + ", 100 of them bad" * has_bad_rows
     against = "`read_csv` into a table"
     return Measure(name, against, costs["ours"].seconds, costs["bare"].seconds, target=1.35)
 
@@ -99,10 +104,11 @@ def _load(root: Path, *files: Path, good_rows: int) -> Cost:
     return cost
 
 
-def _write_orders(file: Path, rows: int) -> Path:
+def _write_orders(file: Path, rows: int, has_bad_rows: bool = False) -> Path:
     """The bad rows lack a required value, which leaves the bare load its column types."""
     values = {name: value for name, (_, value) in COLUMNS.items()}
-    values["id"] = f"if((i + 1) % {BAD_ROW_EVERY} = 0, NULL, i)"
+    if has_bad_rows:
+        values["id"] = f"if((i + 1) % {BAD_ROW_EVERY} = 0, NULL, i)"
     select = ", ".join(f"{value} AS {name}" for name, value in values.items())
     with duckdb.connect() as database:
         database.execute("SET enable_progress_bar = false")

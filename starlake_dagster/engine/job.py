@@ -318,7 +318,7 @@ class Job:
 
 
 def _edges(plan: Plan) -> list[tuple[Key, Key]]:
-    return [(parent, key) for key, step in plan.steps.items() for parent in step.upstream]
+    return [(key, parent) for key, step in plan.steps.items() for parent in step.upstream]
 
 
 @contextmanager

@@ -91,3 +91,11 @@ def test_plain_load_imports_neither_dagster_nor_sqlglot(cli):
 
     assert "Accepted: 1" in output
     assert output.endswith("set()\n")
+
+
+def test_cycle_elsewhere_in_the_project_stops_no_command(cli, project):
+    project.task("mart.a", "SELECT * FROM mart.b"), project.task("mart.b", "SELECT * FROM mart.a")
+    cli.declare()
+    cli.load("id,name\n1,a\n")
+
+    assert cli.items() == [(1, "a")]

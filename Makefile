@@ -44,7 +44,7 @@ test-dagster-1.%: $(UV)
 	$(UV) venv --quiet --allow-existing --python "$$(.ci/find-python 3.11)" .venvs/dagster1.$*
 	$(UV) pip install --quiet --python .venvs/dagster1.$* -e '.[test]' 'dagster==1.$*.*'
 	.venvs/dagster1.$*/bin/python -m pytest -q tests/orchestration/test_compat.py \
-	  tests/orchestration/test_example.py tests/orchestration/test_checks.py
+	  tests/orchestration/test_example.py tests/orchestration/assets/test_checks.py
 
 # The quick tests, less the cloud ones, on another Python: make test-python-3.10
 # Wheels only, since users may have no compiler.

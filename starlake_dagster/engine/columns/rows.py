@@ -193,7 +193,8 @@ class TableRules:
         for attribute in (*self.fields, *scripts):
             names = {attribute.name.lower(), attribute.final_name.lower()}
             script = (attribute.script or "").lower()
-            read = {name for name in known if re.search(rf"(?<!\w){re.escape(name)}(?!\w)", script)}
+            within = (name for name in (known if script else ()) if name in script)
+            read = {n for n in within if re.search(rf"(?<!\w){re.escape(n)}(?!\w)", script)}
             known |= names
             if attribute.name in fields or (read and read <= given):
                 given |= names

@@ -106,7 +106,7 @@ def test_dagster_and_airflow_have_the_same_steps_edges_and_arguments(airflow, tm
     settings = root / "metadata/application.sl.yml"
     settings.write_text(settings.read_text().replace("transform: refresh", "transform: nightly"))
     for config in (root / "metadata/transform").glob("*/_config.sl.yml"):
-        config.write_text(config.read_text() + "    schedule: daily\n")
+        config.write_text(config.read_text() + '    schedule: "0 0 * * *"\n')
 
     tasks = airflow.deploy(root, "--target", "airflow", "--tasks")["nightly"]["tasks"]
     assert airflow.run("nightly", "2026-06-04T00:00:00+00:00").state == "success"

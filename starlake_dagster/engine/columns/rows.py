@@ -2,7 +2,8 @@
 
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 import duckdb
@@ -35,6 +36,7 @@ ARRIVAL = "sl_arrival"
 ROWS_IN_A_FILE = 2**40
 _REASONS_EXAMINED = 1000
 _COLUMNS_ADVISED = 5
+_WIDE_TABLE = 50
 
 
 class TableRules:
@@ -97,7 +99,8 @@ class TableRules:
             if rule.rounded and not self.fields[index].ignore
         ]
         query = self._checked(source, rules, rounded)
-        database.execute(f"CREATE OR REPLACE TEMP TABLE {CHECKED} AS {query}")
+        with _planned_in_linear_time(database, len(self.fields)):
+            database.execute(f"CREATE OR REPLACE TEMP TABLE {CHECKED} AS {query}")
         for index, attribute in enumerate(self.fields):
             if privacy_method(attribute) == "SHA512":
                 hash_column(database, CHECKED, f"v{index}")
@@ -284,6 +287,19 @@ class TableRules:
 
             sql = "; ".join(to_duckdb(sql, dialect, file=self._table.file, log=self._log))
         return f"({with_load_time(sql)}\n)"
+
+
+@contextmanager
+def _planned_in_linear_time(database: LocalDatabase, columns: int) -> Iterator[None]:
+    """DuckDB's search for repeated expressions takes time that grows with their square."""
+    if columns < _WIDE_TABLE:
+        yield
+        return
+    database.execute("SET disabled_optimizers = 'common_subexpressions'")
+    try:
+        yield
+    finally:
+        database.execute("RESET disabled_optimizers")
 
 
 def _aliased(expressions: Mapping[str, str]) -> str:

@@ -124,7 +124,7 @@ def test_text_column_that_cannot_take_its_new_type_says_how_to_rebuild(cli):
     cli.load("id,v\n1,03/02/2026\n", "items-1.csv")
     declare(cli, primitiveType="date", pattern="dd/MM/yyyy")
 
-    assert "stays text" in cli.load("id,v\n2,03/02/2026\n", "items-2.csv").err
+    assert "Use full_refresh" in cli.refuse("id,v\n2,03/02/2026\n", "items-2.csv")
 
     cli.refresh()
     assert cli.items() == [(1, date(2026, 2, 3)), (2, date(2026, 2, 3))]

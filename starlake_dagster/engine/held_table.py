@@ -99,6 +99,7 @@ class HeldTable:
         results = (
             self.publisher.results(has_table=table is not None) if table or has_written else ()
         )
+        refusals = [replace(e, query=self.publisher.queries.get(e.expect, "")) for e in refusals]
         outcome.result = replace(
             outcome.result,
             table=table,

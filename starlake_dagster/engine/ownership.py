@@ -55,6 +55,8 @@ class FileOwner:
         self._domain, self._table = source
         self._folders = _folders(project, self._domain)
         self._archive = archive or self._folders["archive"]
+        if isinstance(database, Connection) and database.duckdb_file:
+            database = project.root / database.duckdb_file
         place = str(database) if isinstance(database, Path) else self._address(database)
         # A project that holds its archive may be moved with it.
         inside = f"{project.root}/" if self._archive.startswith(f"{project.root}/") else ""

@@ -41,6 +41,8 @@ class Publisher:
         self._blocking = [each.expect for each in step.expectations if each.fail_on_error]
         # The results that are true of the table as it is now.
         self._known: dict[str, ExpectationResult] = {}
+        # The query of each check that has been evaluated within a write.
+        self.queries: dict[str, str] = {}
         # The failed checks in spite of which something was committed.
         self.published_despite: dict[str, str] = {}
 
@@ -100,6 +102,7 @@ class Publisher:
                     self._job, self._target, self._warehouse, call, self._request.preview_rows
                 )
             )
+            self.queries[call] = results[-1].query
             if results[-1].is_error:  # It may have left the transaction unusable.
                 break
         return results

@@ -24,6 +24,7 @@ import os, signal, sys
 from starlake_dagster.engine_cli import main, main_native
 from starlake_dagster.storage import Storage
 from starlake_dagster.engine.journal import Journal
+from starlake_dagster.engine.loads.archive import Archive
 from starlake_dagster.engine.loads.batches import BatchWriter
 
 owner, name, calls = globals()[sys.argv[1]], sys.argv[2], [None] * int(sys.argv[3])
@@ -43,7 +44,7 @@ STAGES = {
     "staged": "Storage move 1",
     "read": "BatchWriter read 1",
     "written": "Journal add_write 1",
-    "committed": "Storage write_text 1",
+    "committed": "Archive write_order 2",
     "archived": "Storage move 3",
 }
 HOLDER = "import duckdb, sys; held = duckdb.connect(sys.argv[1]); print(flush=True); input()"

@@ -72,11 +72,13 @@ def test_project_folder_may_have_any_name_but_duckdbs_own_file_may_not(
     cli.declare()
     project.write("incoming/shop/items.csv", "id,name\r\n1,a\r\n")
     project.task("mart.t", "SELECT * FROM items")
-    cli.ok("stage")
     if '"' not in folder:
-        assert "name a file elsewhere in the connection's url" in cli.fails("load")
+        assert "name a file elsewhere in the connection's url" in cli.fails(
+            "transform", "--name", "mart.t"
+        )
         elsewhere = {"type": "jdbc", "options": {"url": f"jdbc:duckdb:{tmp_path}/elsewhere.db"}}
         project.application(connections={"db": elsewhere})
+    cli.ok("stage")
     cli.ok("load")
     cli.load("id,name\n2,b\n")
     cli.refresh()

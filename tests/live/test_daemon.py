@@ -20,7 +20,7 @@ def test_dropped_file_is_loaded_and_refreshed_once_though_the_daemon_is_killed(t
     write_dagster_files(root)
     # An appended row shows a load that is repeated, which an upsert would hide.
     trips = root / "metadata/load/rides/trips.sl.yml"
-    trips.write_text(trips.read_text().replace("UPSERT_BY_KEY", "APPEND"))
+    trips.write_text(trips.read_text().replace("DELETE_THEN_INSERT", "APPEND"))
     server = DagsterDev(root, tmp_path / "home", SL_DAGSTER_START_RUNNING="true")
 
     def triggered():

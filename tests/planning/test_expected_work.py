@@ -10,7 +10,7 @@ from starlake_dagster.planning.expected_work import gains_from_processes
         ([5, 5], False, True),
         ([60, 60], True, False),
         ([60, 60] + [0.1] * 30, False, True),
-        ([60] + [0.1] * 30, False, False),
+        ([60] + [0.1] * 5, False, False),
     ],
     ids=["small", "two slow", "a chain", "slow among many", "one slow"],
 )

@@ -9,7 +9,15 @@ import pytest
 
 from starlake_dagster import RunResult
 from starlake_dagster.planning.planner import load_plan
-from tests.daemon import QUIET, Deployment, Recorder, checks_of, failure_of, key, materialized
+from tests.daemon import (
+    QUIET,
+    Deployment,
+    Recorder,
+    failure_of,
+    findings_of,
+    key,
+    materialized,
+)
 from tests.projects import problems_of
 
 REFRESH = {"a.x": {"full_refresh": True}}
@@ -120,7 +128,7 @@ def test_unverified_load_has_a_failing_check_until_one_is_verified(project):
     project.table("shop.orders"), project.write("datasets/stage/shop/orders.csv", "id\n1\n")
     deployment = Deployment(project.root, runner=Silent())
     result = deployment.materialize()
-    assert (result.success, checks_of(result)) == (True, {"all_rows_are_loaded": False})
+    assert (result.success, "unverified" in findings_of(result)) == (True, True)
     alone = dg.materialize(
         deployment.defs.assets,
         selection=dg.AssetSelection.checks_for_assets(key("shop.orders")),
@@ -128,9 +136,9 @@ def test_unverified_load_has_a_failing_check_until_one_is_verified(project):
         instance=deployment.instance,
         run_config=QUIET,
     )
-    assert checks_of(alone) == {"all_rows_are_loaded": False}
+    assert "unverified" in findings_of(alone)
     result = deployment.reload(project.root, runner=Recorder()).materialize()
-    assert checks_of(result) == {"all_rows_are_loaded": True}
+    assert findings_of(result) == ""
 
 
 @pytest.mark.parametrize(

@@ -50,10 +50,11 @@ def test_restored_backup_is_noticed(shop):
 def test_failed_rebuild_keeps_the_old_table_and_a_good_one_takes_the_new_columns(shop):
     deployment = after_one_day(shop)
     shop.task("k.log", "SELECT nothing FROM s.a", writeStrategy=APPEND)
-    failed = deployment.reload(shop.root).materialize("k.log", tags=FULL_REFRESH)
+    refresh = {"k.log": {"full_refresh": True}}
+    failed = deployment.reload(shop.root).materialize("k.log", config=refresh)
     assert ("k/log.sql:1" in failure_of(failed), shop.ids("k.log")) == (True, [1])
     shop.task("k.log", "SELECT id / 4 AS quarter FROM s.a", writeStrategy=APPEND)
-    assert deployment.reload(shop.root).materialize("k.log", tags=FULL_REFRESH).success
+    assert deployment.reload(shop.root).materialize("k.log", config=refresh).success
     assert shop.rows("FROM k.log") == [(0.25,)]
 
 

@@ -141,7 +141,7 @@ def test_silent_run_from_elsewhere_is_described_and_forced_termination_frees_the
     )
     assert deployment.settle() == []
     assert deployment.skip_reason == f"Waiting for run {run.run_id[:8]} to end."
-    monkeypatch.setattr(runs, "last_event_time", lambda *_: time.time() - 600)
+    monkeypatch.setattr(runs, "last_event_time", lambda *_: time.time() - 630)
     assert deployment.settle() == []
     assert "It has been silent for 10 minutes" in deployment.skip_reason
     assert "forced termination" in deployment.skip_reason

@@ -6,7 +6,7 @@ table:
   tags: [core]
   metadata:
     writeStrategy:
-      type: UPSERT_BY_KEY
+      type: DELETE_THEN_INSERT
       key: [trip_id]
   attributes:
     - {name: trip_id, type: long, required: true}

@@ -54,7 +54,7 @@ test-python-%: $(UV)
 	.venvs/python$*/bin/python $(PYTEST)
 
 test-slow: $(DEV)
-	CI_LANE_CLOUD=1 $(PYTHON) $(PYTEST) -m slow
+	CI_LANE_CLOUD=1 $(PYTHON) $(PYTEST) -m "slow and not postgres"
 
 # Lanes that need servers or environments of their own are defined beside their tests.
 include $(wildcard tests/*/lanes.mk)

@@ -14,7 +14,6 @@ from starlake_dagster.sql import writes
 from starlake_dagster.sql.parsing import SqlError
 from starlake_dagster.sql.quoting import literal
 from starlake_dagster.sql.scripts import QUERY_KEYWORDS, ScriptStatement
-from starlake_dagster.warehouse.errors import QueryError
 from starlake_dagster.warehouse.interface import Row, Warehouse
 
 _DUCKDB_READERS = ("DESCRIBE", "SUMMARIZE", "SHOW")
@@ -92,8 +91,7 @@ def _read(
 ) -> Rows:
     # PostgreSQL makes temporary tables only before a transaction is made read-only.
     is_duckdb = warehouse.dialect == "duckdb"
-    warehouse.execute("BEGIN TRANSACTION READ ONLY" if is_duckdb else "BEGIN")
-    try:
+    with warehouse.trial():
         if domain and (not is_duckdb or _has_schema(warehouse, domain)):
             warehouse.use_schema(domain)
         for statement in before:
@@ -104,9 +102,6 @@ def _read(
         query = project_sql.resolved(query)
         with project_sql.locating_errors(query):
             columns, rows = warehouse.result(query.sql, None if limit is None else limit + 1)
-    finally:
-        with suppress(QueryError):
-            warehouse.execute("ROLLBACK")
     return Rows(columns, rows[:limit], limit is not None and len(rows) > limit)
 
 

@@ -106,6 +106,10 @@ class Warehouse(WarehouseReader):
         Within `writing` on PostgreSQL this is a savepoint. DuckDB cannot nest it.
         """
 
+    @abstractmethod
+    def trial(self) -> AbstractContextManager[None]:
+        """Undo what the block does. On DuckDB the block can write temporary tables only."""
+
     def is_lost(self) -> bool:
         """Tell whether the connection has broken off, so that a new one may fare better."""
         return False

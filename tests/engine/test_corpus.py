@@ -35,6 +35,7 @@ def staged_copy(name, root):
 
 
 @pytest.mark.parametrize("name", PROJECTS)
+@pytest.mark.slow
 def test_public_project_loads_and_transforms(name, cli):
     accepted, rejected, faults = PROJECTS[name]
     project = staged_copy(name, cli.project.root)

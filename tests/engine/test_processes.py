@@ -104,6 +104,7 @@ def test_two_loads_at_once_both_succeed(cli, project):
 
 
 @duckdb_only
+@pytest.mark.slow
 def test_database_held_by_another_program_gives_a_bounded_wait(cli, project, monkeypatch):
     cli.declare()
     cli.load("id,name\n1,a\n")
@@ -133,6 +134,7 @@ def test_child_runs_under_its_parents_lock(cli, project):
 
 @pytest.mark.parametrize("busy", [True, False], ids=["busy", "idle"])
 @duckdb_only
+@pytest.mark.slow
 def test_session_lets_another_process_take_a_turn(project, busy):
     project.task("mart.ours", "SELECT 1")
     project.task("mart.theirs", "SELECT 2")

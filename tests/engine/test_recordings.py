@@ -144,6 +144,7 @@ def our_files(name, files):
 
 
 @pytest.mark.parametrize("name", LISTED)
+@pytest.mark.slow
 def test_recorded_steps_come_out_the_same_but_for_the_listed_differences(name, cli):
     root = cli.project.root
     put(cli.project, read_case(name)["files"])

@@ -53,6 +53,7 @@ def loaded(root, cache, environ=None):
 
 @settings(max_examples=40)
 @given(st.lists(EDITS, min_size=4, max_size=12))
+@pytest.mark.slow
 def test_cached_load_equals_a_fresh_one_after_any_edit(edits):
     with tempfile.TemporaryDirectory() as folder:
         project, environ = ProjectFolder(Path(folder, "p")), {}

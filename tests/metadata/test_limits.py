@@ -88,6 +88,7 @@ def report(tmp_path_factory):
 
 
 @pytest.mark.parametrize("name", HOSTILE)
+@pytest.mark.slow
 def test_hostile_file_is_refused(report, name):
     assert HOSTILE[name][1] in report[name]
 

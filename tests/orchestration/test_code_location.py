@@ -23,6 +23,7 @@ def test_working_directory_names_the_project_from_anywhere(tmp_path):
 @pytest.mark.parametrize(
     ("runner", "executor"), [("duckdb", "in process"), ("shell", "multiprocess")]
 )
+@pytest.mark.slow
 def test_only_duckdb_runs_stay_in_one_process_and_none_writes_to_the_project(
     project, tmp_path, starlake_path, runner, executor
 ):

@@ -8,7 +8,9 @@ from tests.daemon import Deployment, checks_of, failure_of, findings_of, key, ma
 from tests.projects import EXAMPLE_ROWS, copy_example, rows_of, shared
 
 
-@pytest.mark.parametrize("runner", ["duckdb", pytest.param("shell", marks=pytest.mark.starlake)])
+@pytest.mark.parametrize(
+    "runner", ["duckdb", pytest.param("shell", marks=[pytest.mark.starlake, pytest.mark.slow])]
+)
 def test_example_gives_its_rows(tmp_path, runner, starlake_path, monkeypatch):
     monkeypatch.setenv("SL_STARLAKE_PATH", starlake_path)
     deployment = Deployment(root := copy_example(tmp_path, landed=runner == "shell"), runner=runner)

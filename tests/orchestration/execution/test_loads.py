@@ -139,6 +139,7 @@ def test_removing_a_failed_file_is_a_way_out(shop):
 
 
 @pytest.mark.parametrize("runner", ["duckdb", "shell"])
+@pytest.mark.slow
 def test_rows_of_a_partly_failed_load_go_downstream_once_the_failure_is_cleared(
     shop, runner, starlake_path
 ):
@@ -235,6 +236,7 @@ RECORDED = {
         "preload-pending-ack",
     ],
 )
+@pytest.mark.slow
 def test_recorded_steps_give_the_right_outcome(shop, name):
     steps = yaml.safe_load((CASES / f"cli/call-{name}.yml").read_text())["steps"]
     for before, step in zip([None, *steps], steps, strict=False):

@@ -11,6 +11,7 @@ from tests.daemon import (
 from tests.orchestration.shop import APPEND, FULL_REFRESH, after_one_day
 
 
+@pytest.mark.slow
 def test_deleted_database_is_never_green_and_full_refresh_brings_it_back(shop):
     deployment = after_one_day(shop)
     shop.deliver(2), deployment.settle()  # Two deliveries of one name.
@@ -58,6 +59,7 @@ def test_failed_rebuild_keeps_the_old_table_and_a_good_one_takes_the_new_columns
     assert shop.rows("FROM k.log") == [(0.25,)]
 
 
+@pytest.mark.slow
 def test_table_with_two_writers_is_rebuilt_once_they_are_in_order(shop):
     extra = "SELECT 100 AS id"
     shop.task("k.extra", extra, table="log", writeStrategy=APPEND), shop.deliver(1)

@@ -27,6 +27,7 @@ from tests.projects import REPOSITORY
 
 @pytest.mark.parametrize("next_run", ["by hand", "by the sensors"])
 @pytest.mark.parametrize("victim", ["s.a", "k.log"])
+@pytest.mark.slow
 def test_run_killed_after_its_commit_is_caught_up(shop, victim, next_run):
     deployment = after_one_day(shop)
     shop.deliver(2)
@@ -117,6 +118,7 @@ Deployment(sys.argv[1], dg.DagsterInstance.get()).materialize()
 """
 
 
+@pytest.mark.slow
 def test_run_whose_process_was_killed_is_not_waited_for(shop):
     with dg.instance_for_test() as instance:
         deployment = after_one_day(shop, instance=instance)

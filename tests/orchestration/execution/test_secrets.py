@@ -63,6 +63,7 @@ def leaks(*texts):
 
 
 @pytest.mark.parametrize("runner", ["duckdb", "shell"])
+@pytest.mark.slow
 def test_no_secret_reaches_metadata_logs_or_errors(leaky, runner, capfd, caplog):
     deployment = Deployment(leaky.root, runner=runner)
     result = deployment.materialize(config={"kpi.fine": {"options": {"api_key": PLANTED[6]}}})

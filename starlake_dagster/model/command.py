@@ -92,7 +92,7 @@ class RunResult:
     metadata: Mapping[str, str | int] = field(default_factory=dict)
     # The first 100 rows that a load rejected. `load.rejected` is their total.
     rejected_rows: tuple[RejectedRow, ...] = ()
-    # The id of the table's latest write by our engine, whichever command made it.
+    # The id of the table's latest write by the built-in engine, whichever command made it.
     write_id: str | None = None
 
 

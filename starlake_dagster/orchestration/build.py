@@ -83,7 +83,7 @@ def build_definitions(
         start_running: Start schedules and sensors on. Default: `SL_DAGSTER_START_RUNNING`.
         automation_conditions: Trigger by automation conditions, and not by our sensors.
             Default: `SL_DAGSTER_AUTOMATION_CONDITIONS`.
-        executor: The default applies only if an asset runs on our own engine.
+        executor: The default applies only if an asset runs on the built-in engine.
             None sets no executor.
 
     Raises:

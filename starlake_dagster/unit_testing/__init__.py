@@ -1,1 +1,1 @@
-"""Runs the unit tests of `metadata/tests`, each on our engine in a throwaway DuckDB database."""
+"""Runs the unit tests of `metadata/tests`, each in a throwaway DuckDB database."""

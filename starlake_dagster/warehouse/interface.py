@@ -1,4 +1,4 @@
-"""What every database offers: a side that only reads, and a side that our engine writes through."""
+"""What every database offers: one side that only reads, and one that the engine writes through."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence

@@ -123,3 +123,20 @@ def test_recursion_limit_is_left_alone_unless_a_chain_needs_it(project, monkeypa
     monkeypatch.setattr(sys, "setrecursionlimit", (limits := []).append)
     compat.allow_chain_of(400), compat.allow_chain_of(3000)
     assert limits == [4000]
+
+
+def test_run_tells_which_assets_it_has(instance):
+    seen = {}
+
+    @dg.asset
+    def a(context: dg.AssetExecutionContext):
+        seen["alone"] = compat.is_only_step(context.op_execution_context)
+
+    @dg.asset(deps=[a])
+    def b():
+        pass
+
+    both = dg.materialize([a, b], instance=instance, run_config=QUIET)
+    assert (seen["alone"], compat.planned_assets(instance, both.run_id)) == (False, {A, b.key})
+    one = dg.materialize([a, b], instance=instance, run_config=QUIET, selection=[a])
+    assert (seen["alone"], compat.planned_assets(instance, one.run_id)) == (True, {A})

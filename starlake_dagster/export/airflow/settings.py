@@ -23,7 +23,7 @@ _DEFAULT_ARGS = {"depends_on_past": False, "email_on_failure": False, "email_on_
 
 
 def on_worker(dag: Dag) -> Dag:
-    """Return a dag as Airflow runs it. The embedded runner is then a command like the CLI."""
+    """Return a dag as Airflow runs it. The built-in engine is then a command like the CLI."""
     return (
         replace(dag, runner="shell", capabilities=BUILT_IN_RUNNERS["shell"])
         if dag.capabilities.in_process

@@ -9,7 +9,7 @@ from starlake_dagster.planning.commands import starlake_uri
 from starlake_dagster.planning.options.forwarding import forwarded
 from starlake_dagster.planning.preload.folders import relocate
 
-# The embedded runner works on the project that was read, wherever the dag file says it is.
+# The built-in engine works on the project that was read, wherever the dag file says it is.
 PLACES = ("SL_ROOT", "SL_METADATA", "SL_DATASETS", "SL_ENV")
 
 

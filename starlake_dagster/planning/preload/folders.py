@@ -19,7 +19,7 @@ def _plain(place: str, project: Project) -> str:
 def relocate(place: str, project: Project, dag: Dag, *, datasets: bool = True) -> str:
     """Move a path of this machine's project to the folders that `sl_env_var` names.
 
-    The embedded runner always works on the project where it was read.
+    The built-in engine always works on the project where it was read.
     """
     place = _plain(place, project)
     env = {} if dag.capabilities.in_process else dag.options.sl_env_var

@@ -19,7 +19,7 @@ from starlake_dagster.sql.write_strategies import StrategyError, check_strategy,
 def run_errors(plan: Plan) -> Iterator[Problem]:
     """Yield unusable connections, unknown macros, types and keys, and misspelt tables.
 
-    The CLI may run with other files than these, so a finding is an error only on our own engine.
+    The CLI may run with other files, so a finding is an error only on the built-in engine.
     """
     for step in plan.steps.values():
         for problem in () if step.problems else _in_step(plan.project, step):

@@ -1,6 +1,7 @@
 """Lost tables are noticed, and a full refresh brings back the right rows."""
 
 import duckdb
+import pytest
 
 from tests.daemon import (
     Deployment,

@@ -139,6 +139,7 @@ def _progress(count: int, verbose: bool) -> Iterator["Listener"]:
                     status.update(Text(f"{table} ({len(started)} of {count})"))
             elif level >= (logging.INFO if verbose else logging.WARNING):
                 line = f"{'warning: ' if level >= logging.WARNING else ''}{_about(table, message)}"
+                line = f"{line} {_flags_for(message)}".rstrip()
                 if status:
                     status.console.print(Text(line), soft_wrap=True)
                 else:
@@ -158,13 +159,19 @@ def _print_results(results: "list[TableResult]", branch: str | None) -> None:
                 err=True,
             )
     said = " ".join(result.message for result in results if result.status == "failed")
-    if flags := [f"{name} is {flag}" for name, flag in _FLAGS.items() if name in said]:
-        click.echo(f"With this command, the run config {' and '.join(flags)}.\n", err=True)
+    if flags := _flags_for(said):
+        click.echo(f"{flags}\n", err=True)
     print_table(("table", "result", "rows", "time", "checks"), map(_row, results))
     statuses = [result.status for result in results]
     counts = ", ".join(f"{statuses.count(each)} {each}" for each in dict.fromkeys(statuses))
     place = f" in the branch {branch}" if branch else ""
     click.echo(f"{counted(len(results), 'table')}{place}: {counts}.")
+
+
+def _flags_for(message: str) -> str:
+    """Name the flags that stand for the run config in a message, if it names any."""
+    flags = [f"{name} is {flag}" for name, flag in _FLAGS.items() if name in message]
+    return f"With this command, the run config {' and '.join(flags)}." if flags else ""
 
 
 def _about(table: str, message: str) -> str:

@@ -151,4 +151,4 @@ def _counted_rows(warehouse: WarehouseReader, sql: str, preview_rows: int) -> st
             )
             shown = "; ".join(text[:_CELL_CHARACTERS] for (text,) in rows)
             return f" Among those rows: {shown}." if rows else ""
-    return " The dag option preview_rows shows some of those rows here."
+    return " To see some of those rows, set `preview_rows: 5` under `options` in the dag file."

@@ -36,7 +36,8 @@ def publish_anyway(dagster):
 
 def withdraw_what_was_published(project, dagster):
     publish_anyway(dagster)
-    assert dagster.materialize("shop.orders", config={"shop.orders": {"withdraw": [2]}}).success
+    config = {"shop.orders": {"withdraw": ["orders-2.csv"]}}
+    assert dagster.materialize("shop.orders", config=config).success
 
 
 def correct_the_rows(project, dagster):

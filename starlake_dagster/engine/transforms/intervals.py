@@ -67,7 +67,7 @@ class IntervalRecord:
         may_rebuild = request.full_refresh or facts.condition is not TableCondition.AS_RECORDED
         is_rebuilt = (may_rebuild or facts.rebuilt_inputs) and not increments.history
         is_unbounded = any(each.interval_start == BEGINNING for each in built)
-        needs_oldest = request.calendar.cron and (may_rebuild or is_unbounded)
+        needs_oldest = request.calendar.cron and (may_rebuild or is_unbounded or not built)
         facts = replace(facts, oldest_row=self._inputs.oldest_row() if needs_oldest else None)
         self.reviewed, changes = self._on_the_calendar(built, facts), list[Change]()
         if not is_rebuilt or facts.earlier_writers or facts.unordered_writers:

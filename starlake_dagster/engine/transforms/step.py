@@ -87,6 +87,8 @@ class TransformRun:
                 self._note_look(facts)
                 held.keep_access(self._task)
             self._add_intervals(outcome, facts)
+            if outcome.older_sql and self._last and self._last.code_version != self._version:
+                self._job.warning(f"Its SQL was edited. {outcome.older_sql}")
             return held.finish(outcome, refusals_of(held.writes.latest(writer=self.target.writer)))
 
     def _decide(self) -> tuple[TableFacts, Run | Skip | Blocked]:

@@ -100,7 +100,8 @@ def unconfirmed_append_advice(step: Step) -> str:
 def _held_message(step: Step, checks: tuple[FailedCheck, ...]) -> str:
     return (
         f"{step.name} is held by the failed check {first_few(checks, 3)}. "
-        f"Repair {dotted(checks[0].asset)}, then materialize it or run its checks. To run "
+        f"Repair {dotted(checks[0].asset)}, then materialize it or run its checks. If a file was "
+        "refused, the repair is to correct or remove that file in the `ingesting` folder. To run "
         "regardless, set the run config ignore_failed_checks: true."
     )
 
@@ -282,7 +283,7 @@ def _pay(step: TransformStep, facts: TableFacts, request: StepRequest) -> Decisi
             )
             return remake._replace(reason=reason) if isinstance(remake, Run) else remake
     if work:
-        return Run(tuple(work))
+        return Run(tuple(work), warning=_earlier_rows_warning(step, facts, request, work[0]))
     if not facts.was_written:
         return Run((Work(request.interval),))
     is_triggered = request.source is IntervalSource.TRIGGERED
@@ -295,6 +296,23 @@ def _pay(step: TransformStep, facts: TableFacts, request: StepRequest) -> Decisi
         reason = f"Skipped: {span} is already built. To redo it, materialize {step.name} {how}."
         return Skip(reason, is_warning=not step.dag.capabilities.in_process)
     return Skip(f"Skipped: {span} is already built, and its input rows have not changed.")
+
+
+def _earlier_rows_warning(
+    step: TransformStep, facts: TableFacts, request: StepRequest, first: Work
+) -> str:
+    """Say that a first run leaves out older input rows, unless its interval was chosen."""
+    if facts.built or not facts.oldest_row or request.source is IntervalSource.CHOSEN:
+        return ""
+    calendar = request.calendar
+    start = max(calendar.floor(facts.oldest_row), calendar.start or BEGINNING)
+    if start >= first.interval.start:
+        return ""
+    span = describe_span(Interval(start, first.interval.start), calendar.zone)
+    return (
+        f"{step.name} begins with this run, and its inputs have older rows. To build {span} too, "
+        f"materialize {step.name} {HOW_TO_REFRESH}."
+    )
 
 
 def _cannot_redo(step: TransformStep, again: list[Work], zone: str) -> str:

@@ -1,5 +1,7 @@
 """Rebuilds go interval by interval and reach every table below, but spare those with history."""
 
+import logging
+
 import pytest
 
 from tests.daemon import failure_of, findings_of, key, metadata_of
@@ -92,10 +94,25 @@ def test_late_rows_that_a_table_with_history_cannot_take_in_are_a_check_that_war
     assert [row[0] for row in sales.rows("kpi.log")] == [1, 2, 3, 4, 5]
 
 
+def warnings_of(sales, result):
+    logs = sales.instance.all_logs(result.run_id)
+    return " ".join(each.user_message for each in logs if each.level == logging.WARNING)
+
+
+def test_first_run_says_how_to_build_the_older_rows_of_its_input(sales):
+    sales.nightly("kpi.totals", TOTALS, BY_DAY).load((1, 1, 5), (2, 3, 6))
+    advice = "To build 1 December 2026 to 2 December 2026 too, materialize kpi.totals with the run"
+    assert advice in warnings_of(sales, sales.night(3))
+    assert warnings_of(sales, sales.night(4)) == ""
+    assert sales.materialize("kpi.totals", config={"kpi.totals": {"full_refresh": True}}).success
+    assert sales.rows("kpi.totals") == [(1, 5), (3, 6)]
+
+
 def test_edit_applies_from_then_on_and_the_asset_says_how_to_redo_the_rest(sales):
     sales.nightly("kpi.totals", TOTALS, BY_DAY).load((1, 1, 5), (2, 2, 6))
     sales.night(1), sales.nightly("kpi.totals", TOTALS.replace("sum(", "10 * sum("), BY_DAY)
-    shown = metadata_of(sales.night(2), "kpi.totals")["older_sql"]
+    shown = metadata_of(night := sales.night(2), "kpi.totals")["older_sql"]
+    assert shown in warnings_of(sales, night)
     assert shown.startswith("Built by older SQL: 1 December 2026. To redo that time, materialize")
     assert sales.rows("kpi.totals") == [(1, 5), (2, 60)]
 

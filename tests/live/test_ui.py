@@ -131,7 +131,7 @@ def test_example_survives_a_failed_check_its_repair_and_a_full_refresh(tmp_path,
             node = page.locator("foreignObject", has=page.get_by_text(name, exact=True)).last
             assert "Materialized" in node.text_content()
         page.goto(f"{server.url}/assets/rides/trips?view=checks")
-        page.get_by_text("is_unique_trip_id", exact=True).click()
+        page.get_by_text("is_unique_trip_id", exact=True).first.click()
         shows(page, "metadata/load/rides/trips.sl.yml", "failed-check")
 
         deliver("trips-2026-06-04.csv", TRIP + "2002,11,1,2,2026-06-31,ten\n")

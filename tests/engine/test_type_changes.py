@@ -34,7 +34,8 @@ def write(cli, value, strategy, **keys):
     ],
 )
 def test_appended_values_all_keep_their_meaning(cli, old, new, values):
-    assert [write(cli, value, "APPEND").err for value in (old, new)] == ["", ""]
+    first, second = (write(cli, value, "APPEND").err for value in (old, new))
+    assert (first, second.count("\n"), "Its SQL was edited" in second) == ("", 1, True)
 
     stored = [value for (value,) in cli.project.rows("SELECT v FROM mart.t")]
     assert ([value and str(value) for value in stored] if old == "NULL" else stored) == values

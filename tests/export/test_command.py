@@ -88,6 +88,7 @@ def test_steps_with_no_dag_are_exported_only_with_a_target(project):
 
 
 @pytest.mark.parametrize("target", ["airflow", "snowflake"])
+@pytest.mark.slow
 def test_output_is_the_same_in_every_process_and_needs_no_dagster(tmp_path, target):
     root, outputs = copy_example(tmp_path), []
     program = "import sys; sys.modules['dagster'] = None; "

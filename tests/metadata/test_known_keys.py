@@ -9,7 +9,7 @@ from starlake_dagster.planning.planner import load_plan
 from tests.projects import copy_example, problems_of, rows_of
 
 TRIPS = "metadata/load/rides/trips.sl.yml"
-STRATEGY = "      type: UPSERT_BY_KEY\n      key: [trip_id]\n"
+STRATEGY = "      type: DELETE_THEN_INSERT\n      key: [trip_id]\n"
 TABLE = "version: 1\ntable:\n  name: t\n  pattern: t.*\n  attributes:\n    - name: id\n"
 
 

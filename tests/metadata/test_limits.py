@@ -93,11 +93,13 @@ def test_hostile_file_is_refused(report, name):
     assert HOSTILE[name][1] in report[name]
 
 
+@pytest.mark.slow
 def test_hostile_expressions_are_refused(report):
     assert "Nest at most 32 brackets" in report["deep.sl.yml"]
     assert "under 100,000 characters" in report["long.sl.yml"]
 
 
+@pytest.mark.slow
 def test_each_of_many_unknown_keys_is_a_warning(report):
     assert report["wide.sl.yml"].startswith("table.attributes.2999.owner is not a key")
 

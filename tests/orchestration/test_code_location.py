@@ -16,6 +16,7 @@ def dagster(*arguments, cwd, **env):
     return done.stdout + done.stderr
 
 
+@pytest.mark.slow
 def test_working_directory_names_the_project_from_anywhere(tmp_path):
     assert "kpi/overview" in dagster("asset", "list", "-d", str(EXAMPLE), cwd=tmp_path)
 

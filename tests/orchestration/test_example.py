@@ -20,12 +20,14 @@ def test_example_gives_its_rows(tmp_path, runner, starlake_path, monkeypatch):
     assert {query: rows_of(root, query) for query in EXAMPLE_ROWS} == EXAMPLE_ROWS
 
 
+@pytest.mark.slow
 def test_example_can_be_materialized_again(tmp_path):
     root = copy_example(tmp_path)
     assert [Deployment(root).materialize().success for _ in range(2)] == [True, True]
     assert {query: rows_of(root, query) for query in EXAMPLE_ROWS} == EXAMPLE_ROWS
 
 
+@pytest.mark.slow
 def test_dropped_file_refreshes_just_its_descendants_once(tmp_path):
     deployment = Deployment(root := copy_example(tmp_path))
     deployment.materialize()

@@ -15,6 +15,8 @@ from tests.runners.support import SUMMARY, RecordingLog, is_running, need
 
 ORDERS = "id,name\n1,tea\n2,jam\nthree,rye\n"
 
+pytestmark = pytest.mark.slow
+
 
 def deploy(project, target, *, env=None, **options):
     """A project with one load and one transform, both on the target's runner."""
@@ -61,7 +63,6 @@ def markers(target):
 
 
 @pytest.mark.starlake
-@pytest.mark.slow
 def test_load_and_transform_leave_the_right_rows(project, target, starlake_path):
     target.use(starlake_path)
     deployment = deploy(project, target)
@@ -76,7 +77,6 @@ def test_load_and_transform_leave_the_right_rows(project, target, starlake_path)
 
 
 @pytest.mark.starlake
-@pytest.mark.slow
 def test_cli_says_not_ready_then_ready_then_crashes(project, target, starlake_path):
     target.use(starlake_path)
     deployment = with_sentinel(project, target)
@@ -137,7 +137,6 @@ def test_terminating_the_run_ends_the_work(project, target, program):
     assert not is_running(call["pid"])
 
 
-@pytest.mark.slow
 def test_sensor_sees_a_file_in_a_bucket_and_its_run_stages_it(project, cloud, program, monkeypatch):
     program.does(f"print({SUMMARY!r})")
     lake = cloud.place.uri

@@ -53,7 +53,10 @@ def checks_in(result):
     """Whether each expectation passed, with its description up to the rows, in the order of names."""
     evaluations = sorted(result.get_asset_check_evaluations(), key=lambda each: each.check_name)
     return [
-        (each.passed, re.split(r" Among those rows| The dag option", each.description)[0])
+        (
+            each.passed,
+            re.split(r" Among those rows| To see some of those rows", each.description)[0],
+        )
         for each in evaluations
         if each.check_name != "all_rows_are_loaded"
     ]

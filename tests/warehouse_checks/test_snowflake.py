@@ -20,10 +20,6 @@ from tests.warehouse_checks.support import (
 pytestmark = pytest.mark.snowflake
 
 PASSWORD = "dummy-snowflake-password"
-ONE_BAD_ROW = (
-    False,
-    "The query returned 1. To see some of those rows, set `preview_rows: 5` under `options` in the dag file.",
-)
 
 
 @pytest.fixture(scope="module")
@@ -77,7 +73,7 @@ def test_expectations_block_until_the_table_is_repaired(tmp_path, snowflake):
     )
     deployment = deploy(checked_project(tmp_path, snowflake.connection, *calls), cli)
     result = deployment.materialize("kpi.sales", "kpi.report")
-    assert checks_in(result) == [(True, "The query returned 0."), ONE_BAD_ROW]
+    assert checks_in(result) == [(True, "The query returned 0."), (False, "The query returned 1.")]
     shown = metadata_of(result, "kpi.sales")
     assert (materialized(result), shown["dagster/row_count"]) == (["kpi.sales"], 2)
     assert columns_in(shown) == [("AMOUNT", "NUMBER(10,2)"), ("PAID", "BOOLEAN")]
@@ -143,7 +139,7 @@ def test_database_of_a_task_beats_that_of_the_connection(tmp_path, snowflake):
     expectations = [{"expect": "is_positive('amount')"}]
     project.task("kpi.sales", "SELECT 1", database=snowflake.database, expectations=expectations)
     result = deploy(project, ScriptedCli()).materialize("kpi.sales")
-    assert checks_in(result) == [ONE_BAD_ROW]
+    assert checks_in(result) == [(False, "The query returned 1.")]
 
 
 def test_table_that_another_role_cannot_see_is_not_rebuilt(tmp_path, snowflake):

@@ -40,6 +40,7 @@ class CliThatIsCutOff:
         ("after the commit", "full_refresh: true", FULL_REFRESH),
     ],
 )
+@pytest.mark.slow
 def test_cli_append_that_was_cut_off_is_left_to_a_person(shop, moment, advice, remedy):
     deployment = after_one_day(shop, runner=(cli := CliThatIsCutOff()))
     shop.deliver(2)
@@ -60,9 +61,10 @@ def test_cli_append_that_was_cut_off_is_left_to_a_person(shop, moment, advice, r
 
 
 @pytest.mark.parametrize("moment", ["after the commit", "out of sight"])
-def test_cut_off_cli_append_stops_only_its_own_interval(shop, clock, moment):
+@pytest.mark.slow
+def test_cut_off_cli_append_holds_the_next_night_until_a_person_has_looked(shop, clock, moment):
     shop.task("k.log", NEW_ROWS, writeStrategy=APPEND, schedule="daily", dagRef="n")
-    shop.dag("n", runner="duckdb")
+    shop.dag("n", runner="duckdb", start_date="2026-12-01")
     deployment = Deployment(shop.root, runner=(cli := CliThatIsCutOff()))
 
     def night(day):
@@ -71,11 +73,12 @@ def test_cut_off_cli_append_stops_only_its_own_interval(shop, clock, moment):
         return deployment.execute(request)
 
     cli.dies = moment
-    cut_off = night(1)
+    night(1)
     cli.dies = None
-    assert night(2).success
-    assert "is not known" in deployment.log_of(deployment.reexecute(cut_off))
-    assert shop.ids("k.log") == [1, 2]
+    assert "If they are, rebuild it" in failure_of(night(2))
+    assert shop.ids("k.log") == [1]
+    assert failure_of(deployment.materialize("k.log", tags=FULL_REFRESH)) == ""
+    assert (failure_of(night(3)), shop.ids("k.log")) == ("", [1, 2, 3])
 
 
 def test_cli_appends_that_ended_well_block_nothing_in_another_environment(shop, monkeypatch):
@@ -103,6 +106,7 @@ def test_two_runs_that_start_one_append_together_write_it_once(shop, first_day):
     assert shop.ids("k.log") == ([2] if first_day else [1, 2])
 
 
+@pytest.mark.slow
 def test_reexecuting_an_older_run_overlaps_no_interval(shop):
     deployment = after_one_day(shop)
     shop.deliver(2), deployment.settle()
@@ -112,6 +116,7 @@ def test_reexecuting_an_older_run_overlaps_no_interval(shop):
     assert (shop.ids("k.log"), shop.rows("FROM k.n")) == ([1, 2, 3], [(3,)])
 
 
+@pytest.mark.slow
 def test_runs_by_hand_go_on_from_where_the_table_ends_even_with_a_new_instance(shop):
     after_one_day(shop)
     shop.deliver(2)

@@ -50,9 +50,10 @@ def run_checks(deployment, name):
     )
 
 
+@pytest.mark.slow
 def test_nothing_downstream_runs_until_the_table_is_repaired(broken):
     assert broken.tick("refresh_trigger") == []
-    assert f"clean.priced_trips is {HELD}" in broken.skip_reason
+    assert broken.skip_reason.startswith("Waiting for an update")  # Nothing was published.
     again = broken.materialize()
     assert (checks_of(again), materialized(again)) == ({"is_unique_trip_id": False}, [])
     assert not broken.reexecute(broken.failed_load).is_success

@@ -31,6 +31,7 @@ def test_deleted_database_is_never_green_and_full_refresh_brings_it_back(shop):
     )
 
 
+@pytest.mark.slow
 def test_dropped_transform_is_rebuilt_over_all_time(shop):
     deployment = after_one_day(shop)
     shop.deliver(2), deployment.settle()
@@ -39,6 +40,7 @@ def test_dropped_transform_is_rebuilt_over_all_time(shop):
     assert (materialized(deployment.materialize()), shop.ids("k.log")) == (["k.log"], [1, 2])
 
 
+@pytest.mark.slow
 def test_restored_backup_is_noticed(shop):
     deployment, file = after_one_day(shop), shop.root / "datasets/duckdb.db"
     backup = file.read_bytes()

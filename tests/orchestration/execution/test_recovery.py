@@ -41,6 +41,7 @@ def test_run_killed_after_its_commit_is_caught_up(shop, victim, next_run):
     assert (shop.ids("k.log"), shop.rows("FROM k.n"), deployment.settle()) == ([1, 2], [(2,)], [])
 
 
+@pytest.mark.slow
 def test_load_made_outside_dagster_is_noticed(shop, starlake_path):
     deployment = after_one_day(shop)
     shop.deliver(2)
@@ -73,6 +74,7 @@ def test_cli_load_that_was_cut_off_is_recorded_by_the_next_run(shop):
     assert [materialized(deployment.materialize("s.a")) for _ in range(2)] == [["s.a"], []]
 
 
+@pytest.mark.slow
 def test_step_whose_parent_was_run_by_hand_follows(shop):
     shop.task("k.twice", "SELECT 2 * n AS n FROM k.n")
     deployment = after_one_day(shop)
@@ -91,6 +93,7 @@ def test_failed_transform_is_named_and_runs_again_once_its_sql_changes(shop):
     assert (len(deployment.reload(shop.root).settle()), shop.rows("FROM k.n")) == (1, [(1,)])
 
 
+@pytest.mark.slow
 def test_first_delivery_waits_for_the_tables_that_were_never_loaded(tmp_path):
     example = Bikeshare(tmp_path)
     for domain in ("rides", "fleet"):

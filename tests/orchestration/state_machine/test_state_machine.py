@@ -55,7 +55,9 @@ MISHAP = st.tuples(
 NO_MISHAP = (None, 0)
 # A sale's id, how many days ago it was made, and its amount.
 ROWS = st.lists(
-    st.tuples(st.integers(1, 4), st.integers(0, 3), st.integers(1, 9)), min_size=1, max_size=2
+    st.tuples(st.integers(1, 4), st.sampled_from([1, 0, 2, 3]), st.integers(1, 9)),
+    min_size=1,
+    max_size=2,
 )
 
 
@@ -164,7 +166,10 @@ class Shop(RuleBasedStateMachine):
 
     def deliver(self, name, rows):
         today = self.clock.now.date()
-        sales = [Sale(id, today - timedelta(days=age), amount) for id, age, amount in rows]
+        # Only the oldest are from before the first day, so that most come late for a built day.
+        days = [max(today - timedelta(days=age), START) for age in range(3)]
+        days.append(today - timedelta(days=3))
+        sales = [Sale(id, days[age], amount) for id, age, amount in rows]
         self.land(name, sales)
         if not self.sales.deliver(name, sales):
             self.unclear_files.add(name)
@@ -366,7 +371,8 @@ class Shop(RuleBasedStateMachine):
     def check_tables(self):
         sales = self.rows("shop.sales", "id, day, amount")
         assert all(id < 100 for id, _, _ in sales), "a row of a refused file is published"
-        assert len(list(self.root.rglob("*.csv"))) == self.files, "a file has vanished"
+        # A bad file stays beside its correction until the load has run.
+        assert len(list(self.root.rglob("*.csv"))) >= self.files, "a file has vanished"
         for name in HISTORY.keys() & self.sources.keys():
             now = Counter(self.rows(f"kpi.{name}", HISTORY[name]))
             assert not self.history.get(name, Counter()) - now, f"{name} has lost history"

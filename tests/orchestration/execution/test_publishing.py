@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import threading
+from importlib.metadata import version
 from pathlib import Path
 
 import pytest
@@ -46,7 +47,10 @@ def test_refused_delivery_holds_its_readers_until_it_is_corrected_or_removed(sal
         "-4",
         "remove it",
     ):
-        assert part in failure_of(refused)
+        # Dagster 1.9 ends the step at the failed check, with a message of its own.
+        assert part in (findings_of if version("dagster").startswith("1.9.") else failure_of)(
+            refused
+        )
     assert (checks_of(refused), sales.rows()) == ({"positive_amount": False}, [(1, 1, 5)])
 
     sales.deliver((4, 1, 1))

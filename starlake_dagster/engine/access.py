@@ -35,3 +35,7 @@ def apply_access(job: Job, declared: Table | Task, target: Target, warehouse: Wa
     acl = () if job.branch else declared.acl
     audit_schema = job.schema_for("audit")
     warehouse.apply_access(target.schema, target.table, acl, declared.rls, audit_schema, job)
+    if is_view or declared.rls:
+        warehouse.apply_access_to_views(
+            target.schema, target.table, audit_schema, job, job.is_project_view
+        )

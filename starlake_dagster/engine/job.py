@@ -24,6 +24,7 @@ from starlake_dagster.model.loads import Domain, Table
 from starlake_dagster.model.names import INTERVAL_VARIABLE
 from starlake_dagster.model.options import RunnerName
 from starlake_dagster.model.plan import Key, LoadStep, Plan
+from starlake_dagster.model.postgres_names import stored_name
 from starlake_dagster.model.secrets import Secrets
 from starlake_dagster.model.tasks import Task
 from starlake_dagster.model.writing import Expectation
@@ -266,6 +267,17 @@ class Job:
         if (key := self._settings_key()) not in self._session.catalogs:
             self._session.catalogs[key] = Catalog(self._whole_reader().read())
         return self._session.catalogs[key]
+
+    def is_project_view(self, schema: str, table: str) -> bool:
+        """Tell whether a transform makes the view that PostgreSQL stores under these names."""
+        return any(
+            isinstance(writer.source, Task)
+            and writer.source.makes_view
+            and stored_name(self.schema_for(writer.output[0])) == schema
+            and stored_name(writer.output[1]) == table
+            for writers in self.catalog().writers.values()
+            for writer in writers
+        )
 
     def use_catalog(self, catalog: Callable[[], "Catalog"]) -> None:
         """Take the names of tables from a plan that the caller already has."""

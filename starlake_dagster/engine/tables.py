@@ -9,8 +9,7 @@ from starlake_dagster.engine.column_names import matching_names, missing_from, s
 from starlake_dagster.engine.job import Job, Target
 from starlake_dagster.engine.write_rules import WriteRules, compared_write, planned_write
 from starlake_dagster.errors import Problem, ProjectError
-from starlake_dagster.model.postgres_names import stored_name, table_name_problems
-from starlake_dagster.model.tasks import Task
+from starlake_dagster.model.postgres_names import table_name_problems
 from starlake_dagster.model.writing import WriteStrategy
 from starlake_dagster.sql.compared_writes import COMPARED
 from starlake_dagster.sql.quoting import identifier, literal
@@ -38,7 +37,7 @@ class WritableTable:
         self._warehouse = warehouse
         self._target = target
         self._job = job
-        self.editor = warehouse.editor(target.schema, target.table, job, self._is_project_view)
+        self.editor = warehouse.editor(target.schema, target.table, job, job.is_project_view)
 
     def enter_schema(self) -> None:
         """Make bare names mean the tables of its schema, which is created if need be.
@@ -253,16 +252,6 @@ class WritableTable:
     def _outputs(self) -> Iterable[tuple[str, str]]:
         for writers in self._job.catalog().writers.values():
             yield self._job.schema_for(writers[0].output[0]), writers[0].output[1]
-
-    def _is_project_view(self, schema: str, table: str) -> bool:
-        return any(
-            isinstance(writer.source, Task)
-            and writer.source.makes_view
-            and stored_name(self._job.schema_for(writer.output[0])) == schema
-            and stored_name(writer.output[1]) == table
-            for writers in self._job.catalog().writers.values()
-            for writer in writers
-        )
 
 
 def storable(columns: Mapping[str, str]) -> dict[str, str]:

@@ -170,6 +170,11 @@ class Warehouse(WarehouseReader):
     ) -> None:
         """Put a table's grants and row policies in force, where the database has users."""
 
+    def apply_access_to_views(
+        self, schema: str, table: str, audit_schema: str, log: Log, is_project_view: IsProjectView
+    ) -> None:
+        """Make row policies hold through a view, or through the project's views of a table."""
+
     def stored_name(self, name: str) -> str:
         """Return the name that a column of the project gets here."""
         return name

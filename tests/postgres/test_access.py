@@ -34,6 +34,36 @@ def test_rules_follow_each_edit_and_leave_nothing_behind(cli, postgres, analyst)
     assert postgres.rows("TABLE audit.dagster_grants") == []
 
 
+@pytest.mark.parametrize("policy_comes_last", [False, True])
+def test_policies_hold_through_the_projects_views(cli, postgres, analyst, policy_comes_last):
+    acl, rls = viewer(analyst), seeing("region = 'eu'", analyst)
+    build(cli, "mart.pay", PAY.format("region"), acl=acl, rls=[] if policy_comes_last else rls)
+    build(cli, "mart.shown", "SELECT * FROM mart.pay", **VIEW)
+    build(cli, "mart.top", "SELECT id FROM mart.shown", acl=acl, **VIEW)
+    if policy_comes_last:
+        build(cli, "mart.pay", PAY.format("region"), acl=acl, rls=rls)
+    assert read_as(postgres, analyst, "TABLE mart.top") == [(1,)]
+
+    build(cli, "mart.shown", "SELECT region, id FROM mart.pay", **VIEW)
+    assert read_as(postgres, analyst, "TABLE mart.top") == [(1,)]
+
+    build(cli, "mart.pay", PAY.format("region"))
+    cli.ok("transform", "--name", "mart.shown")
+    assert read_as(postgres, analyst, "TABLE mart.top") == [(1,), (2,)]
+    assert postgres.rows("SELECT * FROM audit.dagster_grants WHERE table_name = 'shown'") == []
+
+
+def test_view_shows_all_rows_only_if_its_owner_says_so(cli, postgres, analyst):
+    build(cli, "mart.pay", PAY.format("region"))
+    postgres.rows("ALTER TABLE mart.pay ENABLE ROW LEVEL SECURITY")
+    build(cli, "mart.total", "SELECT count(*) AS n FROM mart.pay", acl=viewer(analyst), **VIEW)
+    assert read_as(postgres, analyst, "TABLE mart.total") is None
+
+    postgres.rows("ALTER VIEW mart.total SET (security_invoker = false)")
+    cli.ok("transform", "--name", "mart.total")
+    assert read_as(postgres, analyst, "TABLE mart.total") == [(2,)]
+
+
 def test_edit_takes_effect_in_a_load_that_has_no_file(cli, postgres, analyst):
     cli.declare(acl=viewer(analyst))
     load(cli, "id,name\n1,a\n2,b\n")

@@ -15,15 +15,35 @@ from starlake_dagster.model.postgres_names import stored_name
 from starlake_dagster.sql.quoting import identifier, literal
 from starlake_dagster.warehouse.postgres.attachments import POLICY_PREFIX
 from starlake_dagster.warehouse.postgres.writer import PostgresWriter
+from starlake_dagster.warehouse.table_editor import IsProjectView
 
 GRANTS = "dagster_grants"
 _COLUMNS = (
     "schema_name TEXT, table_name TEXT, privilege TEXT, grantee TEXT, "
     "PRIMARY KEY (schema_name, table_name, privilege, grantee)"
 )
-# These two stand for a privilege in the list: the use of the schema, and the switch for policies.
-_USAGE, _ROW_SECURITY = "USAGE", "ROW LEVEL SECURITY"
+# These stand for a privilege in the list: the use of the schema, the switch for policies, and the
+# option by which a view reads with its reader's rights.
+_USAGE, _ROW_SECURITY, _INVOKER = "USAGE", "ROW LEVEL SECURITY", "security_invoker"
 _PUBLIC = "public"
+# A relation if it is a view, and the views that read it directly. Each comes with whether it reads
+# a table with row security, and whether anyone has said with whose rights it reads.
+_VIEWS = """
+    WITH reading AS NOT MATERIALIZED (
+        SELECT ev_class AS reader, refobjid AS source FROM pg_rewrite JOIN pg_depend
+        ON classid = 'pg_rewrite'::regclass AND objid = pg_rewrite.oid
+        AND refclassid = 'pg_class'::regclass
+    )
+    SELECT nspname, relname,
+        EXISTS (SELECT FROM reading JOIN pg_class AS input ON input.oid = source
+                WHERE reader = pg_class.oid AND input.relrowsecurity),
+        EXISTS (SELECT FROM unnest(reloptions) AS each WHERE starts_with(each, '{option}='))
+    FROM pg_class JOIN pg_namespace ON pg_namespace.oid = relnamespace
+    WHERE relkind = 'v' AND pg_class.oid IN (
+        SELECT reader FROM reading WHERE source = to_regclass({relation})
+        UNION SELECT to_regclass({relation})::oid
+    )
+    ORDER BY nspname, relname"""
 
 
 class _Right(NamedTuple):
@@ -57,15 +77,39 @@ class TableAccess:
         database = self._database
         if acl or rls:
             database.create_missing(self._audit_schema, {GRANTS: _COLUMNS})
-        listed = {
-            _Right(*row)
-            for row in database.query(
-                f"SELECT privilege, grantee FROM {self._list} WHERE {self._is_this_table}"
-            )
-        }
+        listed = self._listed()
         if (acl or rls or listed) and database.relation_kind(self._schema, self._table):
             self._apply_policies(rls, listed)
             self._apply_grants(acl, listed)
+
+    def apply_to_views(self, is_project_view: IsProjectView) -> None:
+        """Make row security hold through this view, or through the project's views of this table.
+
+        A view reads with its owner's rights, and the owner of our tables sees all their rows.
+        """
+        database = self._database
+        views = database.query(_VIEWS.format(relation=literal(self._name), option=_INVOKER))
+        for schema, name, reads_guarded_rows, has_option in views:
+            if reads_guarded_rows != has_option and is_project_view(schema, name):
+                view = TableAccess(database, schema, name, self._audit_schema, self._log)
+                view._read_as_the_reader(reads_guarded_rows)
+
+    def _read_as_the_reader(self, is_needed: bool) -> None:
+        """Give this view the option `security_invoker`, or take it away if it was set here."""
+        database, option = self._database, _Right(_INVOKER, "")
+        if is_needed:
+            database.create_missing(self._audit_schema, {GRANTS: _COLUMNS})
+            change = f"SET ({_INVOKER} = true); {self._listing(option)}"
+        elif database.relation_kind(self._audit_schema, GRANTS) and option in self._listed():
+            change = f"RESET ({_INVOKER}); {self._unlisting(option)}"
+        else:
+            return
+        statements = f"ALTER VIEW {self._name} {change}"
+        database.patiently(lambda: database.execute(statements), self._name, self._log)
+
+    def _listed(self) -> set[_Right]:
+        query = f"SELECT privilege, grantee FROM {self._list} WHERE {self._is_this_table}"
+        return {_Right(*row) for row in self._database.query(query)}
 
     def _apply_policies(self, rls: Sequence[RowPolicy], listed: set[_Right]) -> None:
         database, table = self._database, f"{literal(self._name)}::regclass"
@@ -116,7 +160,7 @@ class TableAccess:
         }
         changes = []
         for right in sorted(listed - wanted):
-            if right.privilege not in (_USAGE, _ROW_SECURITY):
+            if right.privilege not in (_USAGE, _ROW_SECURITY, _INVOKER):
                 changes.append(self._unlisting(right))
                 if right in held:
                     changes.append(f"REVOKE {right.privilege} ON {self._name} FROM {right.role}")

@@ -202,6 +202,11 @@ class PostgresWarehouse(PostgresWriter, Warehouse):
         if acl or rls or not self._has_no_grants:
             TableAccess(self, schema, table, audit_schema, log).apply(acl, rls)
 
+    def apply_access_to_views(
+        self, schema: str, table: str, audit_schema: str, log: Log, is_project_view: IsProjectView
+    ) -> None:
+        TableAccess(self, schema, table, audit_schema, log).apply_to_views(is_project_view)
+
     def stored_name(self, name: str) -> str:
         return stored_name(name)
 

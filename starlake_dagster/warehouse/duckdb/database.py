@@ -167,8 +167,8 @@ class Database:
         return {row[0]: row[1] for row in self.run_brief(f"DESCRIBE {relation}")}
 
     @contextmanager
-    def transaction(self, *, commit: bool = True) -> Iterator[None]:
-        self.run_brief("BEGIN")
+    def transaction(self, *, commit: bool = True, read_only: bool = False) -> Iterator[None]:
+        self.run_brief("BEGIN TRANSACTION READ ONLY" if read_only else "BEGIN")
         try:
             yield
             self.run_brief("COMMIT" if commit else "ROLLBACK")

@@ -1,7 +1,7 @@
 """A DuckDB file as the destination of loads and transforms."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import get_args
 
 import duckdb
@@ -10,7 +10,6 @@ from starlake_dagster.model.command import Log
 from starlake_dagster.sql.quoting import identifier, literal, qualified
 from starlake_dagster.warehouse.duckdb.database import Database, query_errors
 from starlake_dagster.warehouse.duckdb.editor import IS_VERSION_1, DuckDBEditor
-from starlake_dagster.warehouse.errors import QueryError
 from starlake_dagster.warehouse.interface import RelationKind, Row, Warehouse
 from starlake_dagster.warehouse.table_editor import IsProjectView, TableEditor
 
@@ -78,12 +77,8 @@ class DuckDBWarehouse(Warehouse):
 
     @contextmanager
     def trial(self) -> Iterator[None]:
-        self.execute("BEGIN TRANSACTION READ ONLY")
-        try:
+        with query_errors(), self._database.transaction(commit=False, read_only=True):
             yield
-        finally:
-            with suppress(QueryError):
-                self.execute("ROLLBACK")
 
     def create_missing(self, schema: str, tables: Mapping[str, str]) -> None:
         statements = [f"CREATE SCHEMA IF NOT EXISTS {qualified(self._database.catalog, schema)}"]

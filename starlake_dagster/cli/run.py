@@ -161,7 +161,7 @@ def _print_results(results: "list[TableResult]", branch: str | None) -> None:
     said = " ".join(result.message for result in results if result.status == "failed")
     if flags := _flags_for(said):
         click.echo(f"{flags}\n", err=True)
-    print_table(("table", "result", "rows", "time", "checks"), map(_row, results))
+    print_table(("table", "result", "total rows", "time", "checks"), map(_row, results))
     statuses = [result.status for result in results]
     counts = ", ".join(f"{statuses.count(each)} {each}" for each in dict.fromkeys(statuses))
     place = f" in the branch {branch}" if branch else ""

@@ -47,3 +47,8 @@ class Delivery:
     @property
     def name(self) -> str:
         return self.path.rpartition("/")[2]
+
+    @property
+    def label(self) -> str:
+        """Its number and its name, for messages."""
+        return f"{self.number} ({self.name})"

@@ -115,8 +115,9 @@ def test_missing_delivery_is_refused_until_it_is_put_back(cli):
 def test_table_without_an_archive_is_refused_until_it_is_dropped_and_delivered_again(cli):
     cli.project.application(archive=False)
     cli.declare()
-    cli.load("id,name\n1,a\n")
-    cli.deliver("id,name\n1,a\n2,b\n")
+    cli.load("id,name\n1,a\n", "items-1.csv")
+    cli.deliver("id,name\n1,a\n", "items-1.csv")
+    cli.deliver("id,name\n2,b\n", "items-2.csv")
 
     assert "`archive` is off" in cli.fails("load", env=FULL_REFRESH)
     assert cli.items() == [(1, "a")]

@@ -2,7 +2,7 @@
 
 As with the Starlake CLI, a file goes to `<archive>/<domain>/<name>`. A later delivery of a name
 that is taken goes to `redelivered/<id>/<name>`. The file `.order/<table>.json` lists the
-deliveries. Both are a stored format.
+deliveries, even where `archive` is off and no file is kept. Both are a stored format.
 """
 
 import json
@@ -51,7 +51,7 @@ class Archive:
         for entry in self._listed:
             own = known.get(entry.path)
             if own is None:
-                is_ahead |= bool(entry.number or entry.loaded_at)
+                is_ahead |= entry.fate == "loaded" and bool(entry.number or entry.loaded_at)
                 keeps_number = entry.number and entry.number not in numbers
                 unlisted += [] if keeps_number else [replace(entry, number=0)]
                 known |= {entry.path: entry} if keeps_number else {}

@@ -70,7 +70,7 @@ class Attempts:
         self._writer.start()
         for name in (name for name, each in self.retried.items() if each.rejected):
             self._writer.rejected.delete_last_of(name)
-        batches = list(self._batches(files))
+        batches = list(self._batches(files, withdraw))
         if _is_alone(batches, rebuild) and self._publish_in_one_pass(batches[0]):
             batches = []
         with self._writer.expecting([file for batch in batches for file in batch.files]):
@@ -93,10 +93,17 @@ class Attempts:
                 self._fail(batch, fault.cause)
         self._record_the_rest()
 
-    def _batches(self, files: Sequence[StoredFile]) -> Iterator[Batch]:
-        """Number the files, leave out those that are repeated, and group the others."""
+    def _batches(
+        self, files: Sequence[StoredFile], withdraw: Sequence[Delivery]
+    ) -> Iterator[Batch]:
+        """Number the files, leave out those that are repeated, and group the others.
+
+        A delivery that is being withdrawn no longer counts, so no file repeats or corrects it.
+        """
         job, book, writer = self._job, self._book, self._writer
-        loaded, taken = book.with_fate("loaded"), {e.path for e in book.all if is_archived(e)}
+        gone = {each.number for each in withdraw}
+        loaded = [each for each in book.with_fate("loaded") if each.number not in gone]
+        taken = {each.path for each in book.all if is_archived(each)}
         setting, batches = self._table.metadata.sink.options.get("redelivery"), []
         # What an adaptive strategy has since overwritten is no longer in the table.
         starts = [at for at, each in enumerate(loaded) if each.strategy == "OVERWRITE"]
@@ -122,7 +129,7 @@ class Attempts:
                 [each for each in loaded if each.name == file.name] if meaning != "add" else []
             )
             if meaning == "repeat":
-                job.info(
+                job.warning(
                     f"{file.name} has been loaded before, byte for byte. It is not added again."
                 )
                 self.repeated.append(replace(delivery, fate="repeated"))

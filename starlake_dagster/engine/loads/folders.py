@@ -54,8 +54,7 @@ class LoadFolders:
             elif not job.storage.is_half_moved(f"{self.stage}/{file.name}", file.path):
                 left.append((file, None))
         book.put(failed.values(), fate="removed")
-        if job.application.archive:
-            archive.write_order(book.all)
+        archive.write_order(book.all)
         for file, delivery in committed:
             if job.application.archive:
                 job.storage.move(file.path, f"{archive.folder}/{delivery.path}")

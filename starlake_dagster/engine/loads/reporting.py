@@ -44,7 +44,11 @@ class LoadReport:
         self._failed_now |= {delivery.number: file for file, delivery in new}
         if names := [each.name for each in attempts.repeated]:
             self._notes.append(f"Recorded and not added, being loaded already: {first_few(names)}.")
-        if names := [f"{each.number} ({each.name})" for each in withdrawn]:
+        self.note_withdrawn(withdrawn)
+
+    def note_withdrawn(self, deliveries: Sequence[Delivery]) -> None:
+        """Have the outcome name deliveries that were withdrawn."""
+        if names := [each.label for each in deliveries]:
             self._notes.append(f"Withdrawn: {first_few(names)}.")
 
     def outcome(self, book: DeliveryBook, held: HeldTable) -> StepOutcome:

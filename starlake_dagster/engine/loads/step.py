@@ -23,7 +23,7 @@ from starlake_dagster.model.plan import LoadStep
 from starlake_dagster.planning.code_versions import code_version
 from starlake_dagster.planning.outcomes.decision import Decision, Run, decide
 from starlake_dagster.planning.outcomes.increments import IncrementPlanner
-from starlake_dagster.planning.outcomes.redelivery import deliveries_to_withdraw
+from starlake_dagster.planning.outcomes.redelivery import deliveries_to_withdraw, lost_deliveries
 from starlake_dagster.planning.outcomes.requests import TableCondition, TableFacts
 from starlake_dagster.planning.outcomes.step_traits import replaces_rows
 from starlake_dagster.sql.column_types import UnknownType, column_type
@@ -119,19 +119,18 @@ class LoadRun:
         held = self._held
         self._archive = Archive(self._job, self._domain, self._table)
         saved = held.journal.deliveries()
-        known, is_ahead = saved, False
-        if not self._owns_files:
-            known = self._archive.compare([]).deliveries
-        elif self._job.application.archive:
-            known, is_ahead = self._archive.compare(saved)
+        keeps_files, known, is_ahead = self._job.application.archive, list[Delivery](), False
+        if self._owns_files or keeps_files:
+            known, is_ahead = self._archive.compare(saved if self._owns_files else [])
         self._saved, self._book = saved, DeliveryBook(held.journal, saved, known)
-        facts = held.facts()
+        facts = replace(held.facts(), keeps_files=keeps_files)
         if not self._owns_files:
             return replace(facts, condition=TableCondition.AS_RECORDED)
         if not held.exists and (self._book.with_fate("loaded") or self._was_seen_loaded()):
             return replace(facts, condition=TableCondition.MISSING)
         if is_ahead and facts.condition is TableCondition.AS_RECORDED:
-            return replace(facts, condition=TableCondition.ROLLED_BACK)
+            lost = () if keeps_files else lost_deliveries(saved, known)
+            return replace(facts, condition=TableCondition.ROLLED_BACK, lost_deliveries=lost)
         return facts
 
     def _was_seen_loaded(self) -> bool:
@@ -140,12 +139,26 @@ class LoadRun:
     def _decide(self, facts: TableFacts) -> Decision:
         request = self._request
         self._withdraw = deliveries_to_withdraw(request.withdraw, self._book.all, self._step.name)
+        if facts.lost_deliveries and self._gives_up(facts.lost_deliveries):
+            facts = replace(facts, condition=TableCondition.AS_RECORDED)
         if self._withdraw or (not self._owns_files and self._has_other_files()):
             request = replace(request, full_refresh=True)
         is_lost = facts.condition in (TableCondition.MISSING, TableCondition.ROLLED_BACK)
         if is_lost and replaces_rows(self._step) and self._all_waiting():
             request = replace(request, full_refresh=True)  # The new file is all that it needs.
         return decide(self._step, facts, request)
+
+    def _gives_up(self, lost: Sequence[Delivery]) -> bool:
+        """Withdraw the deliveries that a restore has lost, if just those are asked for.
+
+        The table has none of their rows, so it need not be made anew.
+        """
+        if {each.number for each in self._withdraw} != {each.number for each in lost}:
+            return False
+        self._book.put(lost, fate="withdrawn")
+        self._report.note_withdrawn(lost)
+        self._withdraw = []
+        return True
 
     def _rebuilds(self, decision: Run | None) -> bool:
         return bool(decision and (decision.from_scratch or self._withdraw))

@@ -118,8 +118,23 @@ def _decide_load(step: LoadStep, facts: TableFacts, request: StepRequest) -> Dec
     cause = "was loaded before, and no longer exists"
     if condition is TableCondition.ROLLED_BACK:
         cause = "differs from what its archive lists, so the database was replaced or restored"
-    return Blocked(
-        f"The table of {step.name} {cause}. Load it again from its archived files {HOW_TO_REFRESH}."
+    return Blocked(f"The table of {step.name} {cause}. {_how_to_recover(facts)}")
+
+
+def _how_to_recover(facts: TableFacts) -> str:
+    """Say how a load gets back the rows that its table has lost."""
+    if facts.keeps_files:
+        return f"Load it again from its archived files {HOW_TO_REFRESH}."
+    if lost := facts.lost_deliveries:
+        return (
+            f"It lacks the deliveries {first_few([each.label for each in lost])}, whose files were "
+            "not kept, because `archive` is off. Strike them from the list with the run config "
+            f"withdraw: {[each.number for each in lost]}, and have them delivered again."
+        )
+    drop = "drop the table, " * (facts.condition is TableCondition.ROLLED_BACK)
+    return (
+        f"Its files were not kept, because `archive` is off. To start again, {drop}deliver all "
+        f"its files and load them {HOW_TO_REFRESH}."
     )
 
 

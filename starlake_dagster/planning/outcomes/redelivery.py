@@ -40,6 +40,18 @@ def unclear_message(earlier: Delivery, file: str) -> str:
     )
 
 
+def lost_deliveries(held: Sequence[Delivery], known: Sequence[Delivery]) -> tuple[Delivery, ...]:
+    """Return the deliveries that a restored table lacks, or none if it also has rows too many.
+
+    Args:
+        held: The deliveries by the database's journal.
+        known: The deliveries by the journal and the archive's list together.
+    """
+    has = {each.path for each in held if each.fate == "loaded"}
+    due = {each.path: each for each in known if each.fate == "loaded"}
+    return tuple(due[path] for path in due if path not in has) if has <= due.keys() else ()
+
+
 def deliveries_to_withdraw(
     asked: Sequence[str | int], deliveries: Sequence[Delivery], table: str
 ) -> list[Delivery]:

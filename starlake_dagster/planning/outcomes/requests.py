@@ -5,6 +5,7 @@ from datetime import datetime
 from enum import Enum, auto
 from typing import NamedTuple
 
+from starlake_dagster.model.deliveries import Delivery
 from starlake_dagster.model.plan import Key, Step, dotted
 from starlake_dagster.planning.outcomes.increments import Increments, Redo
 from starlake_dagster.planning.triggers.crons import last_tick, next_tick
@@ -129,6 +130,9 @@ class TableFacts:
     # Tables that the step reads and the project makes, but which do not exist.
     missing_inputs: tuple[Key, ...] = ()
     condition: TableCondition = TableCondition.AS_RECORDED
+    # Whether a load's files are archived. If not, these are the ones that a restore has lost.
+    keeps_files: bool = True
+    lost_deliveries: tuple[Delivery, ...] = ()
     # Whether the table has rows of this step.
     was_written: bool = False
     # Whether an input or the step's own code has changed since it last ran.

@@ -77,6 +77,14 @@ def test_delivery_of_a_reused_name_is_withdrawn_by_its_number(sales):
 
 
 @slow
+@pytest.mark.parametrize("amount", [6, 60], ids=["same bytes", "corrected"])
+def test_file_can_come_again_in_the_run_that_withdraws_its_name(sales, amount):
+    sales.load((1, 1, 5)), sales.load((2, 1, 6))
+    assert sales.load((2, 1, amount), name="sales-2.csv", withdraw=[2]).success
+    assert sales.rows() == [(1, 1, 5), (2, 1, amount)]
+
+
+@slow
 def test_withdrawal_that_would_break_a_check_changes_nothing(sales):
     sales.declare(strategy("UPSERT_BY_KEY", "id"), expectations=POSITIVE).deliver((1, 1, -5))
     assert sales.load((1, 1, 5)).success

@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import threading
+from contextlib import contextmanager
 from importlib.metadata import version
 from pathlib import Path
 
@@ -175,18 +176,74 @@ def test_simultaneous_loads_report_each_row_once(sales):
     assert (accepted, len(sales.rows())) == (["0", "0", "3000"], 3000)
 
 
-@slow
-def test_database_restored_from_a_backup_is_not_green_under_a_new_instance(sales):
-    sales.load((1, 1, 5))
+@contextmanager
+def undone_by_a_restore(sales):
+    """Put the database back as it was before the block, and begin a new Dagster instance."""
     tables = ("shop.sales", "audit.dagster_writes", "audit.dagster_deliveries")
     for number, table in enumerate(tables):
         sales.execute_sql(f"CREATE TABLE shop.backup{number} AS SELECT * FROM {table}")
-    sales.load((2, 1, 6))
+    yield
     for number, table in enumerate(tables):
         sales.execute_sql(
             f"DELETE FROM {table}; INSERT INTO {table} SELECT * FROM shop.backup{number}"
         )
     sales.instance.wipe()
+
+
+def keep_no_files(sales):
+    sales.project.application(archive=False, dagRef={"load": "load"})
+    sales.deploy()
+
+
+@slow
+def test_restore_is_noticed_with_no_archive_and_the_lost_files_can_come_again(sales):
+    keep_no_files(sales)
+    sales.load((1, 1, 5))
+    with undone_by_a_restore(sales):
+        sales.load((2, 1, 6)), sales.load((3, 1, 7))
+
+    message = failure_of(sales.load((4, 1, 8)))
+    assert "lacks the deliveries 2 (sales-2.csv), 3 (sales-3.csv)" in message
+    assert "withdraw: [2, 3]" in message
+    assert not sales.load(withdraw=[2]).success
+    assert sales.rows() == [(1, 1, 5)]
+    assert sales.load(withdraw=[2, 3]).success
+    sales.deliver((2, 1, 6), name="sales-2.csv")
+    assert sales.load((3, 1, 7), name="sales-3.csv").success
+    assert sales.rows() == [(1, 1, 5), (2, 1, 6), (3, 1, 7), (4, 1, 8)]
+
+
+@slow
+def test_restore_from_before_a_new_start_needs_another_where_there_is_no_archive(sales):
+    keep_no_files(sales)
+    sales.load((1, 1, 5))
+    with undone_by_a_restore(sales):
+        sales.execute_sql("DROP TABLE shop.sales")
+        assert "again, deliver all its files" in failure_of(sales.load((2, 1, 6)))
+        assert sales.load(full_refresh=True).success
+        assert sales.rows() == [(2, 1, 6)]
+
+    assert "again, drop the table, deliver all its files" in failure_of(sales.load())
+    sales.execute_sql("DROP TABLE shop.sales")
+    assert sales.load((2, 1, 6), name="sales-2.csv", full_refresh=True).success
+    assert sales.rows() == [(2, 1, 6)]
+
+
+@slow
+def test_restore_that_loses_only_a_repeated_file_stops_nothing(sales):
+    sales.load((1, 1, 5), name="sales-1.csv")
+    with undone_by_a_restore(sales):
+        sales.load((1, 1, 5), name="sales-1.csv")
+
+    assert sales.load((2, 1, 6)).success
+    assert sales.rows() == [(1, 1, 5), (2, 1, 6)]
+
+
+@slow
+def test_database_restored_from_a_backup_is_not_green_under_a_new_instance(sales):
+    sales.load((1, 1, 5))
+    with undone_by_a_restore(sales):
+        sales.load((2, 1, 6))
 
     assert "replaced or restored" in failure_of(sales.load((3, 1, 7)))
     assert sales.load(full_refresh=True).success

@@ -1,7 +1,7 @@
 """Applies a write strategy to the columns of actual rows, and checks a query's keys against it."""
 
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from starlake_dagster.engine.column_fitting import IncomingRows
 from starlake_dagster.engine.column_names import spelling_among
@@ -13,7 +13,7 @@ from starlake_dagster.warehouse.interface import Warehouse
 
 @dataclass(frozen=True)
 class WriteRules:
-    """How rows are combined with those of the table. `ComparedWrite` explains the last two."""
+    """How rows join those of the table. `ComparedWrite` and `Write` explain the last two."""
 
     strategy: WriteStrategy
     partition: Sequence[str] = ()
@@ -45,7 +45,7 @@ def compared_write(warehouse: Warehouse, write: Write, rules: WriteRules) -> Com
         found = {spelling_among(name, write.columns or (), warehouse) for name in names}
         return {name for name in found - {*write.strategy.key, write.ranking_timestamp} if name}
 
-    return ComparedWrite(write, spelt(rules.lacking), spelt(rules.stamps))
+    return ComparedWrite(replace(write, stamps=spelt(rules.stamps)), spelt(rules.lacking))
 
 
 def check_keys(

@@ -19,8 +19,6 @@ class ComparedWrite:
     Attributes:
         write: The table, the rows and one of the strategies in `COMPARED`.
         lacking: Columns for which a key that is already stored keeps its stored values.
-        stamps: Columns that say when or from where a row was written. Two rows with the same
-            timestamp are the same row if they differ only in these.
 
     Example:
         compared = ComparedWrite(write)
@@ -31,7 +29,6 @@ class ComparedWrite:
 
     write: Write
     lacking: Collection[str] = ()
-    stamps: Collection[str] = ()
 
     def changes_query(self) -> str:
         """Return a query for the new rows that matter, each with its fate in `sl_change`.
@@ -113,7 +110,7 @@ class ComparedWrite:
 
     @property
     def _compared(self) -> list[str]:
-        stamps = self.stamps if self.write.strategy.type in TIMED else ()
+        stamps = self.write.stamps if self.write.strategy.type in TIMED else ()
         return [name for name in self._updated if name not in stamps]
 
     @property

@@ -1,6 +1,6 @@
 """The statements that write rows to a table under each strategy, in any of our dialects."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from starlake_dagster.errors import StarlakeError, suggest
@@ -35,25 +35,6 @@ def history_columns(strategy: WriteStrategy) -> tuple[str, ...]:
     if strategy.type != "SCD2":
         return ()
     return (strategy.start_ts or "sl_start_ts", strategy.end_ts or "sl_end_ts")
-
-
-def write_statements(
-    target: str,
-    source: str,
-    columns: Sequence[str] | None,
-    strategy: WriteStrategy,
-    *,
-    dialect: Engine,
-    partition: Sequence[str] = (),
-    first_write: bool = False,
-) -> list[str]:
-    """Return the statements that write `source` to `target`. `Write` describes the arguments.
-
-    Example:
-        write_statements('"t"', '"new_rows"', ["id"], WriteStrategy(), dialect="snowflake")
-    """
-    check_strategy(strategy, columns, partition)
-    return Write(target, source, columns, strategy, dialect, partition, first_write).statements()
 
 
 def check_strategy(
@@ -95,6 +76,11 @@ class Write:
         first_write: Whether the target was just created or emptied.
         arrival: A further column of the source, by which the last of two rows of a key wins.
         now: The SQL of the moment at which SCD2 opens and closes versions.
+        stamps: Columns that say when or from where a row was written. Two rows with the same
+            timestamp are the same row if they differ only in these.
+
+    Example:
+        Write('"t"', '"new_rows"', ["id"], WriteStrategy(), "snowflake").statements()
     """
 
     target: str
@@ -106,12 +92,13 @@ class Write:
     first_write: bool = False
     arrival: str | None = None
     now: str = "CURRENT_TIMESTAMP"
+    stamps: Collection[str] = ()
 
     def statements(self) -> list[str]:
         """Return statements that need no temporary table.
 
-        The built-in engine writes upserts and SCD2 through `ComparedWrite` instead, which
-        compares values and so can also tell a correction from a repetition.
+        Those of upserts and SCD2 are for Snowflake. The built-in engine uses `ComparedWrite`,
+        which updates rows in place and counts what it does.
         """
         kind, key = self.strategy.type, self.strategy.key
         rows = self.newer_rows if kind in TIMED else self.rows
@@ -132,7 +119,7 @@ class Write:
         """Whether only one of the new rows of each key is written."""
         strategy = self.strategy
         asked = strategy.on == "SOURCE_AND_TARGET" and (self.first_write or strategy.type == "SCD2")
-        # With nothing to rank them by, Snowflake's MERGE is left to refuse two rows of one key.
+        # With nothing to rank them by, a Snowflake procedure has refused two rows of one key.
         can_choose = self.dialect != "snowflake" or bool(self.arrival or self.ranking_timestamp)
         return bool(strategy.key) and (asked or (strategy.type in UPSERTS and can_choose))
 
@@ -172,9 +159,11 @@ class Write:
     def newer_rows(self) -> str:
         """The rows whose key is new, or that are newer than all the target has for it.
 
-        An upsert also takes a row that ties. SCD2 does not, or each run would add a version.
+        An upsert also takes a row that ties. SCD2 takes it only if it is a correction, or each
+        run would add a version.
         """
-        keys, moment = self.names(self.strategy.key), self.name(self.strategy.timestamp or "")
+        key = self.strategy.key
+        keys, moment = self.names(key), self.name(self.strategy.timestamp or "")
         known = (
             f"SELECT {keys}, MAX({moment}) AS sl_latest, COUNT(*) AS sl_versions "
             f"FROM {self.target} GROUP BY {keys}"
@@ -185,9 +174,32 @@ class Write:
                 f"sl_old.sl_versions IS NULL OR sl_new.{moment} > sl_old.sl_latest "
                 f"OR (sl_old.sl_latest IS NULL AND sl_new.{moment} IS NOT NULL)"
             )
+        with_known = f"LEFT JOIN ({known}) AS sl_old ON {self.same(key, 'sl_new', 'sl_old')}"
+        rows = f"SELECT sl_new.* FROM {self.rows} AS sl_new {with_known} WHERE {newer}"
+        if self.strategy.type == "SCD2":
+            rows += (
+                f" UNION ALL SELECT sl_new.* FROM {self.source_where(self.is_newest)} AS sl_new "
+                f"JOIN {self._changed_keys} AS sl_changed "
+                f"ON {self.same(key, 'sl_new', 'sl_changed')} {with_known} "
+                f"WHERE sl_old.sl_versions > 0 "
+                f"AND sl_new.{moment} IS NOT DISTINCT FROM sl_old.sl_latest"
+            )
+        return f"({rows})"
+
+    @property
+    def _changed_keys(self) -> str:
+        """The keys whose newest row is not equal to the latest version that SCD2 has of them."""
+        strategy, history = self.strategy, history_columns(self.strategy)
+        keys, moment = self.names(strategy.key), self.name(strategy.timestamp or "")
+        new, old = "*", f"* EXCLUDE ({self.names(history)})"
+        if self.columns:
+            left_out = {*map(self.name, self.stamps)} - {*map(self.name, strategy.key), moment}
+            new = old = ", ".join(n for n in map(self.name, self.columns) if n not in left_out)
+        order = f"{moment} DESC NULLS LAST, {self.name(history[1])} DESC NULLS FIRST"
+        is_latest = f"ROW_NUMBER() OVER (PARTITION BY {keys} ORDER BY {order}) = 1"
         return (
-            f"(SELECT sl_new.* FROM {self.rows} AS sl_new LEFT JOIN ({known}) AS sl_old "
-            f"ON {self.same(self.strategy.key, 'sl_new', 'sl_old')} WHERE {newer})"
+            f"(SELECT {keys} FROM (SELECT {new} FROM {self.source_where(self.is_newest)} AS sl_in "
+            f"EXCEPT SELECT {old} FROM {self.target} QUALIFY {is_latest}) AS sl_different)"
         )
 
     def insert(self, rows: str) -> str:

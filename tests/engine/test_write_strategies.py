@@ -12,8 +12,8 @@ from starlake_dagster.sql.compared_writes import COMPARED, ComparedWrite
 from starlake_dagster.sql.write_strategies import (
     StrategyError,
     Write,
+    check_strategy,
     history_columns,
-    write_statements,
 )
 
 COLUMNS = ["k", "k 2", "ts", "arrival"]
@@ -77,14 +77,14 @@ def keep_newest(table, rows):
     return table
 
 
-def add_versions(table, rows, takes_ties=True):
+def add_versions(table, rows):
     """Each row that is newer than all its key had closes the current version, and opens one.
 
     So does a row that ties with the current version, if it is the newest of its delivery.
     """
     before = table
     for row in sorted(rows, key=age):
-        margin = 1 if takes_ties and row in newest_of_each_key(rows) else 0
+        margin = 1 if row in newest_of_each_key(rows) else 0
         if all(age(row) + margin > age(old) for old in before if same_key(old, row)):
             table = [(*old[:4], False) if same_key(old, row) else old for old in table] + [row]
     return table
@@ -150,8 +150,7 @@ def test_strategy_means_what_the_manual_says(database, name, deliveries, on, dat
         carry_out(connection, write)
         if on == "SOURCE_AND_TARGET" and (number == 0 or name in ALWAYS_THINNED):
             rows = newest_of_each_key(rows)
-        ties = {"takes_ties": False} if (dialect, name) == ("snowflake", "SCD2") else {}
-        expected = MEANINGS[name](expected, [(*row, True) for row in rows], **ties)
+        expected = MEANINGS[name](expected, [(*row, True) for row in rows])
 
         stored = connection.execute(f'SELECT k, "k 2", ts, arrival, {current} FROM t ORDER BY 4')
         assert stored.fetchall() == sorted(expected, key=lambda row: row[3])
@@ -168,4 +167,4 @@ def test_strategy_means_what_the_manual_says(database, name, deliveries, on, dat
 )
 def test_incomplete_strategy_says_what_it_lacks(keys, message):
     with pytest.raises(StrategyError, match=message):
-        write_statements("t", "s", COLUMNS, WriteStrategy(**keys), dialect="duckdb")
+        check_strategy(WriteStrategy(**keys), COLUMNS, ())

@@ -5,11 +5,11 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from starlake_dagster.export.names import Namespace
 from starlake_dagster.export.snowflake.objects import LONGEST_NAME, RUNS, create_marker, spelt
+from starlake_dagster.export.snowflake.procedures import ProcedureBody
 from starlake_dagster.export.snowflake.roots import THIS_RUN, RootTask
 from starlake_dagster.export.snowflake.schedules import procedures
 from starlake_dagster.export.snowflake.scripting import block, name
 from starlake_dagster.export.snowflake.shape import with_relays
-from starlake_dagster.export.snowflake.tables import ProcedureBody
 from starlake_dagster.model.plan import Key, LoadStep, Pipeline, Plan
 
 

@@ -2,7 +2,8 @@
 
 import re
 
-from starlake_dagster.export.snowflake.objects import StageFolder
+from starlake_dagster.export.snowflake.objects import UNANNOUNCED, StageFolder
+from starlake_dagster.export.snowflake.procedures import WRONG_HEADER, ProcedureBody
 from starlake_dagster.export.snowflake.rows import Rows
 from starlake_dagster.export.snowflake.scripting import (
     CannotExport,
@@ -12,10 +13,11 @@ from starlake_dagster.export.snowflake.scripting import (
     run,
     text,
 )
-from starlake_dagster.export.snowflake.tables import NEW_ROWS, ProcedureBody, TargetTable
+from starlake_dagster.export.snowflake.tables import NEW_ROWS, TargetTable
 from starlake_dagster.export.snowflake.user_sql import UserSql
 from starlake_dagster.model.plan import LoadStep
 from starlake_dagster.model.project import Project
+from starlake_dagster.sql.stamp_columns import load_stamps
 from starlake_dagster.sql.write_strategies import completed
 
 # A file's name is only ever used as this pattern, so whatever it holds cannot become SQL.
@@ -75,10 +77,19 @@ class _LoadProcedure:
             *self._take_files(),
             *nested("WHILE (sl_waiting <> '') DO", each_file, "END WHILE;"),
             # Even with no file: the retry of a failed check must not pass.
-            *target.check(),
-            *nested("IF (sl_files <> '') THEN", [target.announce()], "END IF;"),
+            *target.checks.at_the_end(),
+            *self._announce(),
         ]
         return body
+
+    def _announce(self) -> list[str]:
+        """Announce the files that have been written, also by an attempt that then failed."""
+        rows = f"{UNANNOUNCED} WHERE step = {text(self._step.name)}"
+        lines = ["BEGIN TRANSACTION;", self._target.announce(), f"DELETE FROM {rows};", "COMMIT;"]
+        return [
+            *self._target.body.assign("sl_written INTEGER", f"SELECT COUNT(*) FROM {rows}"),
+            *nested("IF (sl_written > 0) THEN", lines, "END IF;"),
+        ]
 
     def _take_files(self) -> list[str]:
         """Move the table's files aside. Those of a failed attempt are still there."""
@@ -107,13 +118,14 @@ class _LoadProcedure:
         pairs = "\n      UNION ALL ".join(
             f"SELECT field_{n} AS seen, {names[n - 1]} AS wanted FROM sl_header" for n in numbers
         )
-        message = text(
+        message = (
             f"A file of {self._step.name} has its columns in another order than the table's "
             "attributes. Reorder them, or match them by name: set SNOWFLAKE_PARSE_HEADER to true "
             "in metadata.options, and export again."
         )
-        body.declare("sl_misplaced INTEGER")
-        body.declare(f"sl_wrong_order EXCEPTION (-20002, {message})")
+        misplaced = (
+            f"({pairs}) AS pairs\n      WHERE seen <> wanted AND seen IN ({', '.join(names)})"
+        )
         pattern = _CHOSEN.replace(" = ", " => ", 1)
         return [
             *run(
@@ -122,9 +134,7 @@ class _LoadProcedure:
                 f"FROM {self._ingesting} (FILE_FORMAT => 'sl_header_format', {pattern})\n"
                 "WHERE METADATA$FILE_ROW_NUMBER = 1",
             ),
-            f"sl_misplaced := (SELECT COUNT(*) FROM ({pairs}) AS pairs\n"
-            f"      WHERE seen <> wanted AND seen IN ({', '.join(names)}));",
-            *nested("IF (sl_misplaced > 0) THEN", ["RAISE sl_wrong_order;"], "END IF;"),
+            *body.fail_if_any("sl_wrong_order", WRONG_HEADER, misplaced, message),
         ]
 
     def _write_chosen(self) -> list[str]:
@@ -137,6 +147,7 @@ class _LoadProcedure:
         }
         metadata = table.metadata
         strategy = completed(metadata.write_strategy, table.primary_key, self._project.application)
+        noting = f"INSERT INTO {UNANNOUNCED} SELECT {text(self._step.name)};"
         return [
             *run(
                 f"CREATE OR REPLACE TEMPORARY TABLE {raw} {_definitions(reading.columns)}",
@@ -144,8 +155,14 @@ class _LoadProcedure:
                 f"CREATE OR REPLACE TEMPORARY TABLE {NEW_ROWS} {_definitions(required)}",
                 f"INSERT INTO {NEW_ROWS}\n{rows}",
             ),
-            *target.hooks(table.presql),
-            *target.write(list(columns), strategy, metadata.sink.partition, table.postsql),
+            *target.write(
+                list(columns),
+                strategy,
+                metadata.sink.partition,
+                stamps=load_stamps(table.attributes),
+                before=target.hooks(table.presql),
+                after=[*target.hooks(table.postsql), noting],
+            ),
         ]
 
     def _archive_chosen(self) -> list[str]:

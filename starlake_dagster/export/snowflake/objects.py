@@ -10,11 +10,14 @@ from starlake_dagster.planning.naming import identifier, sanitized, unique_ident
 
 RUNS = "starlake_runs"
 VERDICTS = "starlake_expectations"
+# The loads that have committed a file, and have not yet told the graphs downstream.
+UNANNOUNCED = "starlake_unannounced"
 SHARED_TABLES = (
     f"CREATE TABLE IF NOT EXISTS {RUNS} (\n  graph_name STRING, run_id STRING, "
     "interval_start STRING, interval_end STRING, succeeded BOOLEAN\n)",
     f"CREATE TABLE IF NOT EXISTS {VERDICTS} (\n  step STRING, expectation STRING, "
     "logical_date STRING, passed BOOLEAN\n)",
+    f"CREATE TABLE IF NOT EXISTS {UNANNOUNCED} (step STRING)",
 )
 # A name has 255 characters at most, and that of a child holds its root's.
 LONGEST_NAME = 120

@@ -36,6 +36,11 @@ def at_run_time(expression: str) -> str:
     return f"\0{expression}\0"
 
 
+def with_values(statement: str, value: str) -> str:
+    """Return a statement with one value in place of all its marks, so that it can be parsed."""
+    return _AT_RUN_TIME.sub(value, statement)
+
+
 def run(*statements: str) -> list[str]:
     """Return the lines that run SQL. One with a mark or `$$` is built as a string first."""
     lines = []

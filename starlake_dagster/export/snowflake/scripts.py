@@ -23,9 +23,9 @@ from starlake_dagster.export.snowflake.objects import (
     create_schemas,
     spelt,
 )
+from starlake_dagster.export.snowflake.procedures import ProcedureBody
 from starlake_dagster.export.snowflake.scripting import CannotExport
 from starlake_dagster.export.snowflake.shape import check_size
-from starlake_dagster.export.snowflake.tables import ProcedureBody
 from starlake_dagster.export.snowflake.transforms import transform_body
 from starlake_dagster.export.snowflake.user_sql import UserSql
 from starlake_dagster.model.access import columns_with_access_policy

@@ -1,39 +1,25 @@
-"""Writes new rows to a table, then checks it. Loads and transforms share this."""
+"""Writes new rows to a table, if its checks hold with them. Loads and transforms share this."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
 
-from starlake_dagster.export.snowflake.objects import VERDICTS, marker_table
+from starlake_dagster.export.snowflake.checks import Checks
+from starlake_dagster.export.snowflake.objects import marker_table
+from starlake_dagster.export.snowflake.procedures import NULL_KEY, REPEATED_KEY, ProcedureBody
 from starlake_dagster.export.snowflake.scripting import (
-    CannotExport,
-    at_run_time,
     name,
     nested,
     run,
-    text,
 )
-from starlake_dagster.export.snowflake.user_sql import UserSql, in_brackets
-from starlake_dagster.model.plan import Step
+from starlake_dagster.export.snowflake.user_sql import UserSql
+from starlake_dagster.model.plan import LoadStep, Step
 from starlake_dagster.model.project import Project
 from starlake_dagster.model.writing import WriteStrategy
-from starlake_dagster.sql.expectations import expectation_query
-from starlake_dagster.sql.write_strategies import history_columns, write_statements
+from starlake_dagster.sql.compared_writes import COMPARED
+from starlake_dagster.sql.write_strategies import KEYED, Write, check_strategy, history_columns
 
 # A temporary table. Each task has its own session, so they do not share it.
 NEW_ROWS = "sl_new_rows"
-
-
-@dataclass
-class ProcedureBody:
-    """The procedure of a step, which is given `sl_start_date` and `sl_end_date`."""
-
-    schema: str
-    lines: list[str] = field(default_factory=list)
-    declarations: list[str] = field(default_factory=lambda: ["sl_statement STRING"])
-
-    def declare(self, declaration: str) -> None:
-        if declaration not in self.declarations:
-            self.declarations.append(declaration)
 
 
 class TargetTable:
@@ -42,9 +28,10 @@ class TargetTable:
     def __init__(
         self, project: Project, step: Step, sql: UserSql, parts: tuple[str | None, str, str]
     ) -> None:
-        self._project, self._step, self._sql = project, step, sql
+        self._step, self._sql = step, sql
         self.name = name(*parts)
         self.body = ProcedureBody(name(*parts[:2]))
+        self.checks = Checks(project, step, sql, self.name, self.body)
 
     def hooks(self, scripts: Iterable[str]) -> list[str]:
         found = (self._sql.statements(script, self._step.dialect) for script in scripts)
@@ -59,73 +46,63 @@ class TargetTable:
         columns: Sequence[str] | None,
         strategy: WriteStrategy,
         partition: Sequence[str],
-        postsql: Iterable[str],
+        *,
+        stamps: Collection[str],
+        before: Sequence[str] = (),
+        after: Sequence[str] = (),
     ) -> list[str]:
-        """Return the lines that write `NEW_ROWS` to the table, which exists, all or nothing."""
-        first, later = (
-            write_statements(
-                self.name,
-                NEW_ROWS,
-                columns,
-                strategy,
-                dialect="snowflake",
-                partition=partition,
-                first_write=first_write,
-            )
-            for first_write in (True, False)
-        )
+        """Return the lines that write `NEW_ROWS` to the table, which exists, all or nothing.
+
+        The lines `before` and `after` are in the same transaction. `Write` explains the rest.
+        """
+        check_strategy(strategy, columns, partition)
+        source = f"(SELECT DISTINCT * FROM {NEW_ROWS})" if strategy.type in COMPARED else NEW_ROWS
+        write = Write(self.name, source, columns, strategy, "snowflake", partition, stamps=stamps)
+        first, later = replace(write, first_write=True).statements(), write.statements()
         lines = run(*later)
         if first != later:
-            self.body.declare("sl_rows INTEGER")
             lines = [
-                *self._assign("sl_rows", f"SELECT COUNT(*) FROM {self.name}"),
+                *self.body.assign("sl_rows INTEGER", f"SELECT COUNT(*) FROM {self.name}"),
                 *nested("IF (sl_rows = 0) THEN", run(*first), ""),
                 *nested("ELSE", lines, "END IF;"),
             ]
-        history = self.add_columns(dict.fromkeys(history_columns(strategy), "TIMESTAMP"))
-        return [*history, "BEGIN TRANSACTION;", *lines, *self.hooks(postsql), "COMMIT;"]
-
-    def check(self) -> list[str]:
-        """Return the lines that record every expectation, then fail on one that must hold."""
-        step, recording, failing = self._step, [], []
-        for number, expectation in enumerate(step.expectations, 1):
-            verdict = f"sl_verdict_{number}"
-            passes = "COUNT(*) = 1 AND COALESCE(MAX(sl_value), 0) = 0 AS passed"
-            values = self._first_column(expectation.expect)
-            row = f"{text(step.name)}, {text(expectation.expect)}, '{at_run_time('sl_end_date')}'"
-            recording += run(
-                f"CREATE OR REPLACE TEMPORARY TABLE {verdict} AS SELECT {passes} FROM {values}",
-                f"INSERT INTO {VERDICTS} SELECT {row}, passed FROM {verdict}",
-            )
-            if expectation.fail_on_error:
-                message = text(f"The expectation {expectation.expect} failed on {step.name}.")
-                self.body.declare("sl_passed BOOLEAN")
-                self.body.declare(f"sl_failed_{number} EXCEPTION (-20001, {message})")
-                failing += self._assign("sl_passed", f"SELECT passed FROM {verdict}")
-                failing += nested(
-                    "IF (NOT sl_passed) THEN", [f"RAISE sl_failed_{number};"], "END IF;"
-                )
-        return recording + failing
+        return [
+            *self._refuse_bad_keys(write),
+            *self.add_columns(dict.fromkeys(history_columns(strategy), "TIMESTAMP")),
+            *self.checks.before_the_write(),
+            # DDL in a hook commits. A second BEGIN then opens a transaction, and else does nothing.
+            *(["BEGIN TRANSACTION;", *before] if before else []),
+            "BEGIN TRANSACTION;",
+            *lines,
+            *after,
+            *self.checks.before_the_commit(),
+            "COMMIT;",
+        ]
 
     def announce(self) -> str:
         return f"INSERT INTO {marker_table(self._step.key)} SELECT :sl_end_date;"
 
-    def _assign(self, variable: str, query: str) -> list[str]:
-        if "$$" not in query:
-            return [f"{variable} := ({query});"]
-        return [*run(query), f"{variable} := (SELECT $1 FROM TABLE(RESULT_SCAN(LAST_QUERY_ID())));"]
-
-    def _first_column(self, expect: str) -> str:
-        """Return an expectation's query as a table with the column `sl_value`."""
-        # Named only after translation, since each dialect quotes in its own way.
-        this, step = "sl_this_schema.sl_this_table", self._step
-        query = expectation_query(
-            expect, this, self._project.templates, step.files[-1], step.dialect
-        )
-        found = self._sql.statements(query, step.dialect)
-        if len(found) != 1:
-            raise CannotExport(f"the expectation {expect} is not one query", "Correct its macro.")
-        sql = in_brackets(found[0].sql.replace(this, self.name))
-        if found[0].is_narrow:
-            return f"{sql} AS sl_result (sl_value)"
-        return f"(SELECT $1 AS sl_value FROM {sql})"
+    def _refuse_bad_keys(self, write: Write) -> list[str]:
+        """Fail on a NULL key, and on two different rows of which either could be the later."""
+        kind, key, lines = write.strategy.type, write.strategy.key, []
+        lead = f"Nothing was written to {self._step.name}, because its new rows have"
+        if kind in (COMPARED if isinstance(self._step, LoadStep) else KEYED):
+            message = f"{lead} NULL in the key ({', '.join(key)}). Leave such rows out."
+            rows = f"{NEW_ROWS} WHERE {write.has_null(key)}"
+            lines += self.body.fail_if_any("sl_null_key", NULL_KEY, rows, message)
+        if kind in COMPARED:
+            rows, moment = write.source, write.ranking_timestamp
+            if moment and write.keeps_one_row_for_each_key:
+                order = f"ORDER BY {write.name(moment)} DESC NULLS LAST"
+                rows = write.source_where(
+                    f"RANK() OVER (PARTITION BY {write.names(key)} {order}) = 1"
+                )
+            group = [*key, *filter(None, [moment])]
+            twice = f"SELECT 1 AS n FROM {rows} AS sl_all GROUP BY {write.names(group)}"
+            message = (
+                f"{lead} one {' and '.join(group)} twice, with different values, and nothing says "
+                "which is the later. Keep one of them, or keep both with DELETE_THEN_INSERT."
+            )
+            rows = f"({twice} HAVING COUNT(*) > 1) AS sl_twice"
+            lines += self.body.fail_if_any("sl_repeated_key", REPEATED_KEY, rows, message)
+        return lines

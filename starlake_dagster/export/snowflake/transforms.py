@@ -1,11 +1,11 @@
 """The procedure of a transform."""
 
+from starlake_dagster.export.snowflake.procedures import ProcedureBody
 from starlake_dagster.export.snowflake.scripting import CannotExport, nested, run
-from starlake_dagster.export.snowflake.tables import NEW_ROWS, ProcedureBody, TargetTable
+from starlake_dagster.export.snowflake.tables import NEW_ROWS, TargetTable
 from starlake_dagster.export.snowflake.user_sql import Statement, UserSql
 from starlake_dagster.model.plan import TransformStep
 from starlake_dagster.model.project import Project
-from starlake_dagster.model.tasks import Task
 from starlake_dagster.planning.outcomes.step_traits import reads_interval
 from starlake_dagster.sql.column_types import column_type
 from starlake_dagster.sql.write_strategies import completed
@@ -30,15 +30,18 @@ def transform_body(project: Project, step: TransformStep, sql: UserSql) -> Proce
         if not statements:
             raise CannotExport("its SQL is empty", "Write a query.")
         lines += run(*(each.sql for each in statements[:-1]))
-        lines += _stored(project, task, target, statements[-1])
-    lines += [*target.check(), target.announce()]
+        lines += _stored(project, step, sql, target, statements[-1])
+    lines += [*target.checks.at_the_end(), target.announce()]
     if reads_interval(step):  # Late data gives an empty interval, for which there is nothing to do.
         lines = nested("IF (sl_start_date <> sl_end_date) THEN", lines, "END IF;")
     target.body.lines += lines
     return target.body
 
 
-def _stored(project: Project, task: Task, target: TargetTable, query: Statement) -> list[str]:
+def _stored(
+    project: Project, step: TransformStep, sql: UserSql, target: TargetTable, query: Statement
+) -> list[str]:
+    task = step.task
     if kind := _VIEWS.get(task.sink.materialized_view):
         view = f"CREATE OR REPLACE {kind} {target.name} COPY GRANTS AS\n{query.sql}"
         return run(view) + target.hooks(task.postsql)
@@ -48,6 +51,11 @@ def _stored(project: Project, task: Task, target: TargetTable, query: Statement)
         if "type" in each.model_fields_set and task.sync_strategy != "NONE"
     }
     strategy = completed(task.write_strategy, task.primary_key, project.application)
+    stamps = sql.stamps(query, step.upstream) if strategy.type == "SCD2" else set()
+    if stamps and not query.columns:
+        cause = f"SCD2 must not compare {min(stamps)}, which only says when a row was written"
+        raise CannotExport(cause, "Name each of the query's columns, in place of *.")
+    postsql = target.hooks(task.postsql)
     return [
         # The query is run once, and may read the very table that it writes.
         *run(
@@ -55,5 +63,5 @@ def _stored(project: Project, task: Task, target: TargetTable, query: Statement)
             f"CREATE TABLE IF NOT EXISTS {target.name} AS SELECT * FROM {NEW_ROWS} LIMIT 0",
         ),
         *target.add_columns(typed),
-        *target.write(query.columns, strategy, task.sink.partition, task.postsql),
+        *target.write(query.columns, strategy, task.sink.partition, stamps=stamps, after=postsql),
     ]

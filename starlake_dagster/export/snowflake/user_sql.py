@@ -1,7 +1,7 @@
 """A project's own SQL as Snowflake statements, with full table names and run-time variables."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import NamedTuple
 
 from sqlglot import exp
@@ -9,15 +9,23 @@ from sqlglot.dialects.dialect import Dialect
 from sqlglot.errors import ErrorLevel
 
 from starlake_dagster.export.snowflake.nested_fields import StructColumns, rewrite_nested_fields
-from starlake_dagster.export.snowflake.scripting import CannotExport, at_run_time, name, text
+from starlake_dagster.export.snowflake.scripting import (
+    CannotExport,
+    at_run_time,
+    name,
+    text,
+    with_values,
+)
 from starlake_dagster.model.names import RUN_VARIABLE, apply_refs
-from starlake_dagster.model.plan import Dag
+from starlake_dagster.model.plan import Dag, Key
 from starlake_dagster.model.project import Project
+from starlake_dagster.model.tasks import Task
 from starlake_dagster.model.writing import Attribute
 from starlake_dagster.planning.graph.catalog import Catalog
 from starlake_dagster.sql.parsing import RUN_TIME, SqlError, parse_statements
 from starlake_dagster.sql.reads import sources
 from starlake_dagster.sql.scripts import split_statements
+from starlake_dagster.sql.stamp_columns import load_stamps, query_stamps
 from starlake_dagster.sql.table_names import with_table_names
 
 _CLOCK = {"date": "YYYYMMDD", "datetime": "YYYYMMDDHH24MISS", "year": "YYYY", "month": "MM"}
@@ -100,6 +108,18 @@ class UserSql:
         if len(found) != 1:
             raise CannotExport(f'"{written}" is not one expression', "Correct it.")
         return in_brackets(found[0].sql.removeprefix("SELECT").strip())
+
+    def stamps(self, query: Statement, upstream: Collection[Key]) -> set[str]:
+        """Return the names that a query may give to columns which say when a row was written.
+
+        Under `*`, only a load that it reads directly is taken to pass its own on.
+        """
+        writers = self._catalog.writers
+        tables = [table for table in writers if query.columns or table in upstream]
+        sources = (writer.source for table in tables for writer in writers[table])
+        loads = (source[1] for source in sources if not isinstance(source, Task))
+        inherited = [name for load in loads for name in load_stamps(load.attributes)]
+        return query_stamps(with_values(query.sql, "1970-01-01"), "snowflake", inherited)
 
     def _stand_in(self, variable: re.Match[str]) -> str:
         called = variable[1]

@@ -49,7 +49,7 @@ def _nested(lines):
 class Account:
     def __init__(self, cursor):
         self._cursor = cursor
-        self.files, self.executed = {}, []
+        self.files, self.executed, self._in_transaction = {}, [], False
         self._procedures, self._tasks, self._streams = {}, {}, {}
         self._run, self._retention, self._stale = {}, {}, set()
 
@@ -113,7 +113,12 @@ class Account:
         declarations, _, rest = text.partition("\nBEGIN\n")
         variables |= dict(re.findall(r"(\w+) EXCEPTION \(-\d+, (.*)\);", declarations))
         lines = _lines(re.split(r"\n(?:EXCEPTION|END;)\n", rest)[0])
-        self._statements(_nested(lines)[0], variables)
+        try:
+            self._statements(_nested(lines)[0], variables)
+        except Exception:
+            if "WHEN OTHER THEN\n    ROLLBACK;" in rest:
+                self._transaction("ROLLBACK")
+            raise
 
     def _statements(self, statements, variables):
         for statement in statements:
@@ -179,15 +184,24 @@ class Account:
             return self.sql(f'CREATE OR REPLACE TABLE "{renewed[1]}" AS {rows}')
         if statement.startswith(("LIST ", "REMOVE ", "COPY ")):
             return self._on_stage(statement)
-        # Fakesnow cannot run a MERGE inside a transaction.
-        if statement not in ("BEGIN TRANSACTION", "COMMIT"):
-            self.sql(statement)
+        if statement in ("BEGIN TRANSACTION", "COMMIT", "ROLLBACK"):
+            return self._transaction(statement)
+        # DDL commits on Snowflake, and fakesnow cannot run a MERGE inside a transaction.
+        if statement.startswith(("CREATE ", "ALTER ", "DROP ", "MERGE ")):
+            self._transaction("COMMIT")
+        self.sql(statement)
         for stream, table in self._streams.items():
             if statement.startswith(f"INSERT INTO {table} "):
                 self.sql(statement.replace(table, f'"{stream}"'))
             elif f'FROM "{stream}"' in statement:
                 self.sql(f'DELETE FROM "{stream}"')
         return None
+
+    def _transaction(self, statement):
+        """Snowflake ignores a second BEGIN, and an end with no transaction."""
+        if self._in_transaction != (statement == "BEGIN TRANSACTION"):
+            self._in_transaction = not self._in_transaction
+            self.sql(statement)
 
     def _first_rows(self, statement):
         """Answer a query of the first row of each staged CSV file."""

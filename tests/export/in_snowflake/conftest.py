@@ -1,6 +1,6 @@
 import pytest
 
-from tests.export.support import Probe, export, lane_env, lane_python
+from tests.export.support import SNOWFLAKE_LOAD, Probe, export, lane_env, lane_python
 
 
 class Snowflake:
@@ -21,7 +21,7 @@ class Snowflake:
             self._call("do", method="deploy", argument=script)
 
     def put(self, files=None):
-        """Add files to the stages, and return all that they hold."""
+        """Add files to the stages, or remove those given as None, and return all that they hold."""
         return self._call("put", files=files or {})
 
     def attempt(self, root, tick="2026-06-04 00:00:00 +0000"):
@@ -59,3 +59,9 @@ def snowflake_probe(tmp_path_factory):
 @pytest.fixture
 def snowflake(snowflake_probe):
     return Snowflake(snowflake_probe)
+
+
+@pytest.fixture
+def loads(project):
+    project.application(dagRef={"load": "loads"})
+    project.dag("loads", SNOWFLAKE_LOAD, "{{table}}.py", sl_incoming_file_stage="@files")

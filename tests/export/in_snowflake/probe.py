@@ -34,7 +34,7 @@ def unparsable(script):
 
 
 def put(files):
-    account.files |= files
+    account.files = {p: text for p, text in (account.files | files).items() if text is not None}
     return sorted(account.files)
 
 

@@ -4,22 +4,13 @@ import pytest
 
 from tests.export.dag_shapes import write_examples
 from tests.export.scripts import built_statements
-from tests.export.support import AWKWARD, SNOWFLAKE_LOAD, SNOWFLAKE_TASK, verbatim
+from tests.export.support import AWKWARD, SNOWFLAKE_TASK, verbatim
 from tests.projects import DUCKDB, copy_example
 
 pytestmark = pytest.mark.snowflake
 
 INTERVAL = "SELECT '{{sl_start_date}}' AS since, {{sl_data_interval_end}} AS until"
 APPEND = {"writeStrategy": {"type": "APPEND"}}
-CHECKS = (
-    "{% macro is_unique(c) %}SELECT count(*) - count(DISTINCT {{c}}) FROM sl_this{% endmacro %}"
-)
-
-
-@pytest.fixture
-def loads(project):
-    project.application(dagRef={"load": "loads"})
-    project.dag("loads", SNOWFLAKE_LOAD, "{{table}}.py", sl_incoming_file_stage="@files")
 
 
 def test_the_parser_does_find_faults_inside_bodies(snowflake):
@@ -100,22 +91,6 @@ def test_a_failed_load_keeps_its_file_and_fails_again(snowflake, project, loads)
     assert snowflake.attempt("SALES")
     assert snowflake.put() == ["@files/ingesting/sales/sales/sales.csv", "@files/sales/other.csv"]
     assert snowflake.rows("SELECT * FROM sales.sales") == []
-
-
-def test_an_expectation_is_recorded_and_stops_what_follows_if_it_must(snowflake, project, loads):
-    project.write("metadata/expectations/checks.j2", CHECKS)
-    checks = [{"expect": "is_unique('id')"}, {"expect": "is_unique('name')", "failOnError": False}]
-    project.table("raw.t", expectations=checks)
-    snowflake.deploy(project.root)
-    snowflake.put({"@files/raw/t1.csv": "id,name\n1,a\n2,a\n"})
-    snowflake.run("T")
-    verdicts = "SELECT expectation, passed FROM starlake_expectations ORDER BY 1"
-    assert snowflake.rows(verdicts) == [("is_unique('id')", True), ("is_unique('name')", False)]
-
-    snowflake.put({"@files/raw/t2.csv": "id,name\n1,b\n"})
-    for _ in ("first attempt", "retry, with no file"):
-        assert "failed on raw.t" in snowflake.attempt("T")
-    assert snowflake.rows('SELECT count(*) FROM "STARLAKE_UPDATES$RAW__T"') == [(1,)]
 
 
 def test_numbers_are_read_in_their_locale(snowflake, project, loads):

@@ -23,7 +23,7 @@ STRATEGIES = {
     "partitions": {"type": "OVERWRITE_BY_PARTITION"},
     "history": {"type": "SCD2"} | TIMED,
 }
-BATCHES = ["k,v,t\n1,a,5\n2,b,5\n3,c,5\n9,z,1\n", "t,v,k\n6,A,1\n5,B,2\n4,C,3\n6,D,4\n"]
+BATCHES = ["k,v,t\n1,a,5\n2,b,5\n3,c,5\n9,z,1\n", "t,v,k\n6,A,1\n5,B,2\n4,C,3\n6,D,4\n1,z,9\n"]
 BY_NAME = {"options": {"SNOWFLAKE_PARSE_HEADER": "true"}}
 COLUMNS = {"k": "int", "v": "string", "t": "int"}
 
@@ -41,9 +41,7 @@ def batch(number, name):
 def assert_same(snowflake, project, table):
     query = f"SELECT k, v, t FROM {table} ORDER BY k, t, v"
     if table.endswith("history"):
-        # Key 2 ties on its timestamp. Only the engine compares values, and takes the correction.
-        assert snowflake.rows(f"SELECT v FROM {table} WHERE k = 2") == [("b",)]
-        query = f"SELECT k, v, t, sl_end_ts IS NULL FROM {table} WHERE k <> 2 ORDER BY k, t, v"
+        query = f"SELECT k, v, t, sl_end_ts IS NULL FROM {table} ORDER BY k, t, v"
     assert snowflake.rows(query) == project.rows(query) != []
 
 

@@ -41,12 +41,6 @@ def upgrade_load(section: Any) -> Any:
     if not isinstance(section, dict) or not isinstance(section.get("metadata", {}), dict):
         return section
     metadata = _upgrade_writing(section.get("metadata", {}), section.get("merge"))
-    if isinstance(strategy := metadata.get("writeStrategy"), dict):
-        renamed = {"UPSERT_BY_KEY": "DELETE_THEN_INSERT"}
-        if isinstance(kind := strategy.get("type"), str):
-            strategy["type"] = renamed.get(kind, kind)
-        if isinstance(types := strategy.get("types"), dict):
-            strategy["types"] = {renamed.get(kind, kind): test for kind, test in types.items()}
     kept = {key: value for key, value in section.items() if key not in (*_DROPPED, "merge")}
     return kept | {"metadata": metadata}
 

@@ -176,7 +176,7 @@ def _take_ack(
 def _landing_folder(job: Job, domain: Domain, tables: Sequence[Table]) -> str:
     require_readable(tables)
     if not domain.metadata.directory:
-        fix = "Set load.metadata.directory to the folder where its files land."
+        fix = "In its _config.sl.yml, set load.metadata.directory to where its files land."
         raise ProjectError(Problem(domain.file, "the domain has no directory", fix))
     folder = job.place(domain.metadata.directory)
     if job.storage.is_missing_folder(folder):

@@ -29,7 +29,7 @@ Listener = Callable[[str, int, str | None], None]
 
 @dataclass
 class TableResult:
-    """What became of one asset. `message` says why it failed, or why it wrote nothing."""
+    """What became of one asset. `message` says why it failed, or what else there is to know."""
 
     table: str
     status: Literal["written", "unchanged", "failed", "not run"] = "not run"
@@ -212,7 +212,8 @@ def _note(event: dg.DagsterEvent, result: TableResult) -> None:
         metadata = data.materialization.metadata
         # A new instance is also told of an earlier write, which is no work of this run.
         if tags.EARLIER_WRITE not in metadata:
-            result.status, result.message = "written", ""
+            detail = metadata.get("detail")
+            result.status, result.message = "written", detail.value if detail else ""
         if count := metadata.get(ROW_COUNT):
             result.rows = count.value
     elif event.is_asset_observation and result.status == "not run":
@@ -222,14 +223,17 @@ def _note(event: dg.DagsterEvent, result: TableResult) -> None:
         blocks = data.severity is dg.AssetCheckSeverity.ERROR
         failed = result.checks_failed if blocks else result.checks_warning
         (result.checks_passed if data.passed else failed).append(data.check_name)
+        if blocks and not data.passed:
+            failure = f"It fails the check {data.check_name}. {data.description or ''}"
+            result.message = f"{result.message} {failure}".strip()
     elif event.is_step_success:
         result.seconds = round(data.duration_ms / 1000, 2)
         result.status = "unchanged" if result.status == "not run" else result.status
     elif event.is_step_failure:
-        result.status, result.message = "failed", _cause(data)
+        result.status, result.message = "failed", _cause(data, result)
 
 
-def _cause(failure: Any) -> str:
+def _cause(failure: Any, so_far: TableResult) -> str:
     if failure.user_failure_data and failure.user_failure_data.description:
         return str(failure.user_failure_data.description)
     error = failure.error
@@ -237,4 +241,7 @@ def _cause(failure: Any) -> str:
         error = error.cause
     if error and error.cls_name == "DagsterExecutionInterruptedError":
         raise KeyboardInterrupt
+    if error and error.cls_name == "DagsterAssetCheckFailedError":
+        lead = "The table was written. " * (so_far.status == "written")
+        return f"{lead}{so_far.message} What reads it is held until the table is repaired."
     return str(error.message).strip().removeprefix("dagster._core.errors.") if error else ""

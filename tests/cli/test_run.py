@@ -83,6 +83,10 @@ def test_advice_on_a_failed_check_can_be_followed_with_a_flag(project, monkeypat
     assert run("run", "kpi.b", "--ignore-failed-checks").exit_code == 0
     assert project.rows("FROM kpi.b") == [(1,)]
 
+    said = run("run", "kpi.a").stderr
+    assert "kpi.a was written, since it failed bad() before this run" in said
+    assert "The table was written. It fails the check bad. The query returned 1." in said
+
 
 @pytest.mark.slow
 def test_history_is_redone_only_where_the_asset_is_named(project, monkeypatch):

@@ -103,7 +103,7 @@ def match_or_fail(
         raise FileFault(f"it has no {word} named like an attribute ({paths(lacking)}).{others}")
     if missing:
         absent = paths([attribute.name for attribute in missing])
-        reading.log.warning(f"{file} has no {word} {absent}: the default or NULL is stored.")
+        reading.log.warning(f"{file} has no {word} {absent}: new rows get the default or NULL.")
     if extra:
         reading.log.warning(f"{file} has the undeclared {word} {undeclared}: it is not loaded.")
     return NameMatch(places, tuple(each.name for each in missing), tuple(extra))

@@ -43,8 +43,11 @@ class EngineStep(AssetStep):
         call.command(
             self.arguments(outcome.work[-1] if outcome.work else Work(self.request.interval))
         )
-        if outcome.published_despite and call.config.get("ignore_failed_checks"):
-            call.details["published_despite"] = ", ".join(outcome.published_despite)
+        despite = ", ".join(outcome.published_despite)
+        if despite and call.config.get("ignore_failed_checks"):
+            call.details["published_despite"] = despite
+        elif despite:
+            call.warning(f"{step.name} was written, since it failed {despite} before this run.")
         if outcome.status == "written":
             self.warn_of_other_writers_checks()
             self._report_other_partitions(outcome)

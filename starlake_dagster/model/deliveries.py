@@ -13,6 +13,8 @@ from starlake_dagster.model.writing import StrategyName
 # failed: it was not loaded, and it waits in the `ingesting` folder.
 # removed: it failed, and has left that folder.
 Fate = Literal["loaded", "repeated", "replaced", "withdrawn", "failed", "removed"]
+# The fates of a delivery that counts, or that will again if its correction is withdrawn.
+STANDING: tuple[Fate, ...] = ("loaded", "replaced")
 
 
 @dataclass(frozen=True, kw_only=True)

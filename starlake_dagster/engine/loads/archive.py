@@ -14,9 +14,10 @@ from typing import Any, NamedTuple
 
 from starlake_dagster.engine.job import Job
 from starlake_dagster.errors import refusal
-from starlake_dagster.model.deliveries import Delivery
+from starlake_dagster.model.deliveries import STANDING, Delivery
 from starlake_dagster.model.files import FileInfo, StoredFile
 from starlake_dagster.model.loads import Domain, Table
+from starlake_dagster.planning.outcomes.redelivery import revived_deliveries
 from starlake_dagster.planning.preload.file_matching import files_by_table
 
 _LISTED = ("number", "path", "fate", "content_hash", "loaded_at", "group", "strategy")
@@ -47,16 +48,15 @@ class Archive:
         """
         known = {each.path: each for each in journaled if is_archived(each)}
         numbers = {each.number for each in known.values()}
-        is_ahead, unlisted = False, []
+        unlisted = []
         for entry in self._listed:
             own = known.get(entry.path)
             if own is None:
-                is_ahead |= entry.fate == "loaded" and bool(entry.number or entry.loaded_at)
                 keeps_number = entry.number and entry.number not in numbers
                 unlisted += [] if keeps_number else [replace(entry, number=0)]
                 known |= {entry.path: entry} if keeps_number else {}
-            elif own.fate == "loaded" and entry.fate != "loaded":
-                is_ahead, known[entry.path] = True, replace(own, fate=entry.fate)
+            elif own.fate in STANDING and entry.fate != "loaded":
+                known[entry.path] = replace(own, fate=entry.fate)
         listed = {each.path for each in unlisted}
         unlisted += (
             Delivery(number=0, path=n) for n in self._files if n not in known and n not in listed
@@ -67,6 +67,12 @@ class Archive:
         found = [*known.values(), *(each for each in others if each.number not in numbers)]
         first = max((each.number for each in found), default=0) + 1
         found += (self._timed(replace(e, number=n)) for n, e in enumerate(unlisted, first))
+        # The list lags behind the journal after a kill, so it may call a revived one replaced.
+        revived = {each.number: each for each in revived_deliveries(found)}
+        found = [revived.get(each.number, each) for each in found]
+        held = {each.path for each in journaled if each.fate == "loaded"}
+        ours = held | {each.path for each in self._listed if each.number or each.loaded_at}
+        is_ahead = held != {each.path for each in found if each.fate == "loaded"} & ours
         return Comparison(sorted(found, key=lambda each: (each.loaded_at, each.number)), is_ahead)
 
     def free_path(self, name: str, taken: set[str]) -> str:

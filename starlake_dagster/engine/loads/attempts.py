@@ -101,8 +101,7 @@ class Attempts:
         A delivery that is being withdrawn no longer counts, so no file repeats or corrects it.
         """
         job, book, writer = self._job, self._book, self._writer
-        gone = {each.number for each in withdraw}
-        loaded = [each for each in book.with_fate("loaded") if each.number not in gone]
+        loaded = book.loaded_without(withdraw)
         taken = {each.path for each in book.all if is_archived(each)}
         setting, batches = self._table.metadata.sink.options.get("redelivery"), []
         # What an adaptive strategy has since overwritten is no longer in the table.
@@ -184,11 +183,9 @@ class Attempts:
         held, book, writer = self._held, self._book, self._writer
         replaced = [each for batch in batches for each in batch.replaces]
         rebuild, gone = rebuild or bool(replaced), {e.number for e in (*withdraw, *replaced)}
-        kept = (
-            [each for each in book.with_fate("loaded") if each.number not in gone]
-            if rebuild
-            else []
-        )
+        kept = [e for e in book.loaded_without(withdraw) if e.number not in gone] if rebuild else []
+        was_replaced = {each.number for each in book.with_fate("replaced")} if rebuild else ()
+        revived = [each for each in kept if each.number in was_replaced]
         archived = self.replay.batches(kept, batches) if rebuild else []
         everything = [*archived, *batches]
         if not everything and held.exists and anew:
@@ -205,6 +202,7 @@ class Attempts:
         def record(_: None, excused: Mapping[str, str]) -> None:
             deliveries = [each for batch in (*archived, *batches) for each in batch.deliveries]
             book.put(withdraw, fate="withdrawn")
+            book.put(revived)
             book.put(replaced, fate="replaced")
             book.put(deliveries)
             book.discard(
@@ -237,6 +235,11 @@ class Attempts:
             if isinstance(error, ChecksFailed):
                 raise
             raise BatchFault(writer.cause_of(error)) from None
+        for each in revived:
+            self._job.warning(
+                f"Delivery {each.label} counts again, since its correction is withdrawn. To take "
+                f"it out too, use the run config withdraw: [{each.number}]."
+            )
         held.exists |= bool(everything)
         self.rebuilt |= rebuild and bool(everything)
         self.loaded += _pairs(batches)

@@ -8,6 +8,7 @@ from typing import Any
 from starlake_dagster.engine.journal import Journal
 from starlake_dagster.model.deliveries import Delivery
 from starlake_dagster.model.files import StoredFile
+from starlake_dagster.planning.outcomes.redelivery import revived_deliveries
 
 # A file's time comes to us as a float, which does not keep its last nanoseconds.
 _TIME_TOLERANCE = 2e-6
@@ -38,6 +39,18 @@ class DeliveryBook:
     def with_fate(self, fate: str) -> list[Delivery]:
         """Return the deliveries of one fate, in the order in which they were loaded."""
         return [each for each in self.all if each.fate == fate]
+
+    def loaded_without(self, withdrawn: Iterable[Delivery]) -> list[Delivery]:
+        """Return the deliveries that count once these are withdrawn, in their order.
+
+        What a withdrawn one had replaced counts again.
+        """
+        gone = {each.number for each in withdrawn}
+        others = [each for each in self.all if each.number not in gone]
+        revived = {each.number: each for each in revived_deliveries(others)}
+        return [
+            revived.get(e.number, e) for e in others if e.fate == "loaded" or e.number in revived
+        ]
 
     def new(self, file: StoredFile, path: str, **fields: Any) -> Delivery:
         """Return the next delivery. It is not in the book until it is put there."""

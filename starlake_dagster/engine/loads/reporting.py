@@ -72,7 +72,7 @@ class LoadReport:
         has_written = self._took_a_file or self._rebuilt or self.has_new_columns
         return StepOutcome(
             "refused" if failures else "written" if has_written else "skipped",
-            "\n".join(failures) or " ".join(self._notes),
+            "\n".join(filter(None, [" ".join(self._notes), *failures])),
             result=RunResult(
                 load=LoadSummary(paths, accepted + rejected, accepted, rejected),
                 rejected_rows=self._rejected_rows(counted, held),

@@ -266,7 +266,7 @@ class LoadRun:
         has_rows = held.exists and held.warehouse.has_rows(
             held.warehouse.name(self.target.schema, self.target.table)
         )
-        return [] if has_rows and self._owns_files else loaded
+        return [] if has_rows and self._owns_files else [*loaded, *self._book.with_fate("replaced")]
 
     def _tidy_up(self, *, is_first: bool) -> None:
         """Record what was noticed of the files, and add the columns that are newly declared."""

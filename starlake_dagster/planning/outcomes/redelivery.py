@@ -1,10 +1,11 @@
 """What a file means when its name has been delivered before, and which deliveries to withdraw."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Literal
 
 from starlake_dagster.errors import first_few, refusal, suggest
-from starlake_dagster.model.deliveries import Delivery
+from starlake_dagster.model.deliveries import STANDING, Delivery
 
 Meaning = Literal["add", "repeat", "replace", "unclear"]
 
@@ -52,10 +53,17 @@ def lost_deliveries(held: Sequence[Delivery], known: Sequence[Delivery]) -> tupl
     return tuple(due[path] for path in due if path not in has) if has <= due.keys() else ()
 
 
+def revived_deliveries(deliveries: Iterable[Delivery]) -> list[Delivery]:
+    """Return, as loaded again, the replaced deliveries whose corrections are all withdrawn."""
+    ordered = sorted(deliveries, key=lambda each: (each.loaded_at, each.number))
+    latest = {each.name: each for each in ordered if each.fate in STANDING}
+    return [replace(each, fate="loaded") for each in latest.values() if each.fate == "replaced"]
+
+
 def deliveries_to_withdraw(
     asked: Sequence[str | int], deliveries: Sequence[Delivery], table: str
 ) -> list[Delivery]:
-    """Return the loaded deliveries that these names and numbers mean, or raise RunError.
+    """Return the deliveries that these names and numbers mean, or raise RunError.
 
     One that has been withdrawn already is left out, so that a run can be repeated.
     """
@@ -63,14 +71,14 @@ def deliveries_to_withdraw(
     for written in map(str, asked):
         named = [each for each in deliveries if written in (each.name, each.path)]
         found = named or [each for each in deliveries if str(each.number) == written]
-        loaded = [each for each in found if each.fate == "loaded"]
+        standing = [each for each in found if each.fate in STANDING]
         if not found:
             listing = f"`starlake-dagster deliveries {table}` lists them."
             fix = suggest(written, {each.name for each in deliveries}, listing)
             raise refusal(f'{table} has had no delivery "{written}". {fix}')
         # A repeated run must not go on to take out the other delivery of that name.
-        if len(counted := [each for each in found if each.fate in ("loaded", "withdrawn")]) > 1:
-            if loaded:
+        if len(counted := [each for each in found if each.fate in (*STANDING, "withdrawn")]) > 1:
+            if standing:
                 numbers = first_few([each.number for each in counted[::-1]], 10)
                 raise refusal(
                     f"{table} has had {len(counted)} deliveries named {written}. Withdraw one by "
@@ -79,5 +87,5 @@ def deliveries_to_withdraw(
         if not counted:
             fix = " Remove it from the `ingesting` folder." * (found[-1].fate == "failed")
             raise refusal(f"{table} has no rows of {written}, which is {found[-1].fate}.{fix}")
-        chosen |= {each.number: each for each in loaded}
+        chosen |= {each.number: each for each in standing}
     return list(chosen.values())

@@ -1,6 +1,7 @@
 """A delivery counts once, and can be corrected or taken out for good."""
 
 import pytest
+import yaml
 
 from tests.daemon import failure_of, materialized, metadata_of
 from tests.orchestration.sales import APPEND, POSITIVE, strategy
@@ -82,6 +83,33 @@ def test_file_can_come_again_in_the_run_that_withdraws_its_name(sales, amount):
     sales.load((1, 1, 5)), sales.load((2, 1, 6))
     assert sales.load((2, 1, amount), name="sales-2.csv", withdraw=[2]).success
     assert sales.rows() == [(1, 1, 5), (2, 1, amount)]
+
+
+@slow
+def test_withdrawn_correction_gives_way_to_what_it_had_replaced(sales):
+    sales.declare(redelivery("replace"))
+    for amount in (5, 6, 7):
+        sales.load((1, 1, amount), name="sales.csv")
+    assert "they are 3, 2, 1" in failure_of(sales.load(withdraw=["sales.csv"]))
+    listed = sales.project.root / "datasets/archive/shop/.order/sales.json"
+    before = listed.read_text()
+
+    said = metadata_of(sales.load(withdraw=[3]), "shop.sales")["warnings"].replace("\\", "")
+    assert ("withdraw: [2]" in said, sales.rows()) == (True, [(1, 1, 6)])
+    listed.write_text(before)  # As if the run had been killed just after its commit.
+    assert sales.load().success
+    sales.execute_sql("DROP SCHEMA shop CASCADE; DROP SCHEMA audit CASCADE")
+    assert (sales.load(full_refresh=True).success, sales.rows()) == (True, [(1, 1, 6)])
+    assert (sales.load(withdraw=[2, 1]).success, sales.rows()) == (True, [])
+
+
+@slow
+def test_upsert_keeps_one_row_for_a_key_in_a_file_with_no_version_too(sales):
+    sales.declare(strategy("UPSERT_BY_KEY", "id"))
+    file = sales.project.root / "metadata/load/shop/sales.sl.yml"
+    file.write_text(yaml.safe_dump({"table": yaml.safe_load(file.read_text())["table"]}))
+    assert sales.deploy().load((1, 1, 5), (1, 1, 6)).success
+    assert sales.rows() == [(1, 1, 6)]
 
 
 @slow

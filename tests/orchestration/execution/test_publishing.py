@@ -230,6 +230,17 @@ def test_restore_from_before_a_new_start_needs_another_where_there_is_no_archive
 
 
 @slow
+def test_restore_keeps_a_correction_withdrawn(sales):
+    sales.declare({"sink": {"options": {"redelivery": "replace"}}})
+    sales.load((1, 1, 5), name="sales.csv"), sales.load((1, 1, 6), name="sales.csv")
+    with undone_by_a_restore(sales):
+        sales.load(withdraw=[2])
+
+    assert "replaced or restored" in failure_of(sales.load())
+    assert (sales.load(full_refresh=True).success, sales.rows()) == (True, [(1, 1, 5)])
+
+
+@slow
 def test_restore_that_loses_only_a_repeated_file_stops_nothing(sales):
     sales.load((1, 1, 5), name="sales-1.csv")
     with undone_by_a_restore(sales):

@@ -32,7 +32,12 @@ class Sales:
     # APPEND or UPSERT_BY_KEY, and the table's `redelivery`.
     strategy: str
     redelivery: str | None
-    deliveries: list = field(default_factory=list)
+    # Each delivery that was accepted and not withdrawn, as its name and its rows.
+    accepted: list = field(default_factory=list)
+
+    @property
+    def deliveries(self):
+        return [self.accepted[place] for place in self._counting()]
 
     def deliver(self, name, rows):
         """Take in a good file. Return false if it must be refused for its name."""
@@ -44,12 +49,20 @@ class Sales:
         ):
             if (name, rows) in namesakes:
                 return True
-            if self.redelivery == "replace":
-                self.deliveries = [each for each in self.deliveries if each[0] != name]
-            elif len(namesakes) < len(self.deliveries):
+            if self.redelivery != "replace" and len(namesakes) < len(self.deliveries):
                 return False
-        self.deliveries.append((name, rows))
+        self.accepted.append((name, rows))
         return True
+
+    def withdraw(self, place):
+        """Forget one of `deliveries`, as if it had never come."""
+        del self.accepted[self._counting()[place]]
+
+    def _counting(self):
+        """The places in `accepted` of those that no later one has replaced."""
+        if self.redelivery != "replace":
+            return range(len(self.accepted))
+        return sorted({name: place for place, (name, _) in enumerate(self.accepted)}.values())
 
     def rows(self):
         rows = [row for _, delivered in self.deliveries for row in delivered]

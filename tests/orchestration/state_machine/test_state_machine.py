@@ -139,7 +139,7 @@ class ShopMachine(Shop, RuleBasedStateMachine):
             f"'loaded' AND content_hash = '{digest}' ORDER BY 1"
         )
         (number,) = numbers[self.sales.deliveries[:place].count(delivery)]
-        del self.sales.deliveries[place]
+        self.sales.withdraw(place)
         self.seen["withdrawals"] += 1
         if comes_again:
             self.send(name, sales)

@@ -43,7 +43,7 @@ class Delivery:
     failure: str | None = None
     # The blocking expectations that it would have broken, each with what it returned.
     failed_checks: Mapping[str, str] = field(default_factory=dict)
-    # Stands for the metadata under which it was tried.
+    # Stands for the metadata under which it was tried. It is None where more than that decides.
     rules_digest: str | None = None
 
     @property

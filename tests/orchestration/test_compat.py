@@ -15,6 +15,12 @@ from tests.daemon import QUIET, Deployment, Recorder, key, materialized
 from tests.projects import REPOSITORY
 
 A = dg.AssetKey("a")
+JOBS = []
+
+
+def latest_job():
+    """Dagster uses a job's own executor only if a function of a module returns that job."""
+    return JOBS[-1]
 
 
 @pytest.fixture
@@ -28,6 +34,26 @@ def test_no_other_module_imports_from_inside_dagster():
     assert [f.name for f in files if re.search(r"(from|import) dagster\._", f.read_text())] == [
         "compat.py"
     ]
+
+
+def test_executor_is_told_the_ops_and_the_assets_of_its_run(tmp_path):
+    seen = {}
+
+    @dg.executor
+    def looking(context):
+        seen.update(ops=compat.ops_of_run(context), assets=compat.assets_of_run(context))
+        return compat.default_executor(context, {"in_process": {"retries": {"disabled": {}}}})
+
+    a = dg.asset(lambda: None, name="a", op_tags={"kind": "load"})
+    b = dg.asset(lambda: None, name="b", deps=[a])
+    job = dg.define_asset_job("job", [a, b], executor_def=looking)
+    left_out = dg.asset(lambda: None, name="c")
+    JOBS.append(dg.Definitions([a, b, left_out], jobs=[job]).get_repository_def().get_job("job"))
+    with dg.instance_for_test(temp_dir=str(tmp_path)) as instance:
+        assert dg.execute_job(dg.reconstructable(latest_job), instance, run_config=QUIET).success
+
+    assert sorted(op.name for op in seen["ops"]) == ["a", "b"]
+    assert seen["assets"] == {A: (set(), {"kind": "load"}), dg.AssetKey("b"): ({A}, {})}
 
 
 def test_output_can_let_dependents_run_with_no_materialization(instance):

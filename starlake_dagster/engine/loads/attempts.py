@@ -133,6 +133,8 @@ class Attempts:
                 )
                 self.repeated.append(replace(delivery, fate="repeated"))
             elif meaning == "unclear":
+                # Without a digest it is judged at each load, since a withdrawal may settle it.
+                batch.deliveries = [replace(delivery, rules_digest=None)]
                 self._fail(batch, unclear_message(namesakes[-1], self._table.file))
             else:
                 batch.replaces = namesakes

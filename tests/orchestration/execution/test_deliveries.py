@@ -86,6 +86,14 @@ def test_file_can_come_again_in_the_run_that_withdraws_its_name(sales, amount):
 
 
 @slow
+def test_file_that_waits_for_its_meaning_loads_once_its_namesake_is_withdrawn(sales):
+    sales.load((1, 1, 5)), sales.load((2, 1, 6))
+    assert "name of delivery 1" in failure_of(sales.load((1, 1, 9), name="sales-1.csv"))
+    assert sales.load(withdraw=[1]).success
+    assert sales.rows() == [(1, 1, 9), (2, 1, 6)]
+
+
+@slow
 def test_withdrawn_correction_gives_way_to_what_it_had_replaced(sales):
     sales.declare(redelivery("replace"))
     for amount in (5, 6, 7):

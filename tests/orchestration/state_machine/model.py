@@ -13,6 +13,8 @@ IN_INTERVAL = "day >= '{{sl_start_day}}' AND day < '{{sl_end_day}}'"
 STAMPED_IN_INTERVAL = "loaded_at >= '{{sl_start_date}}' AND loaded_at < '{{sl_end_date}}'"
 LABEL = "CAST('{{sl_start_day}}' AS DATE) AS day"
 APPEND = {"writeStrategy": {"type": "APPEND"}}
+# Those of the load, whose key is `id` and whose timestamp is `day`. Half of the projects append.
+STRATEGIES = [*["APPEND"] * 3, "UPSERT_BY_KEY", "UPSERT_BY_KEY_AND_TIMESTAMP", "DELETE_THEN_INSERT"]
 
 
 def keyed(kind, *key, **more):
@@ -29,7 +31,7 @@ class Sale(NamedTuple):
 class Sales:
     """The deliveries that count, in their order, and the table that they make."""
 
-    # APPEND or UPSERT_BY_KEY, and the table's `redelivery`.
+    # One of STRATEGIES, and the table's `redelivery`.
     strategy: str
     redelivery: str | None
     # Each delivery that was accepted and not withdrawn, as its name and its rows.
@@ -65,8 +67,15 @@ class Sales:
         return sorted({name: place for place, (name, _) in enumerate(self.accepted)}.values())
 
     def rows(self):
-        rows = [row for _, delivered in self.deliveries for row in delivered]
-        return rows if self.strategy == "APPEND" else list({row.id: row for row in rows}.values())
+        table = []
+        for _, rows in self.deliveries:
+            if self.strategy == "DELETE_THEN_INSERT":
+                table = [old for old in table if old.id not in {row.id for row in rows}]
+            table += rows
+        if self.strategy == "UPSERT_BY_KEY_AND_TIMESTAMP":
+            table.sort(key=lambda row: row.day)
+        is_unique = self.strategy.startswith("UPSERT")
+        return list({row.id: row for row in table}.values()) if is_unique else table
 
 
 def days_until(end):

@@ -104,7 +104,7 @@ class Shop:
         columns = {"id": "int", "day": "date", "amount": "int"}
         attributes = [{"name": name, "type": kind} for name, kind in columns.items()]
         attributes.append({"name": "loaded_at", "type": "timestamp", "script": "current_timestamp"})
-        metadata = {"writeStrategy": {"type": strategy, "key": ["id"]}}
+        metadata = {"writeStrategy": {"type": strategy, "key": ["id"], "timestamp": "day"}}
         metadata |= {"sink": {"options": {"redelivery": redelivery}}} if redelivery else {}
         checks = [{"expect": "positive('amount')"}]
         project.table("shop.sales", None, metadata, attributes=attributes, expectations=checks)

@@ -29,6 +29,7 @@ from tests.orchestration.state_machine.model import (
     HISTORY,
     SHAPES,
     START,
+    STRATEGIES,
     TRANSFORMS,
     Sale,
     Sales,
@@ -58,7 +59,7 @@ class ShopMachine(Shop, RuleBasedStateMachine):
 
     @initialize(
         shape=st.sampled_from(SHAPES),
-        strategy=st.sampled_from(["APPEND", "APPEND", "UPSERT_BY_KEY"]),
+        strategy=st.sampled_from(STRATEGIES),
         redelivery=st.sampled_from([None, None, "replace", "add"]),
         rows=ROWS,
         mishap=MISHAP,
@@ -92,6 +93,9 @@ class ShopMachine(Shop, RuleBasedStateMachine):
 
     def failed_files(self):
         return {file.name for file in self.waiting()} & (self.bad_files | self.unclear_files)
+
+    def has_only_bad_files(self):
+        return {file.name for file in self.waiting()} <= self.bad_files
 
     def is_all_taken(self):
         return {file.name for file in self.waiting()} <= self.failed_files()
@@ -128,7 +132,7 @@ class ShopMachine(Shop, RuleBasedStateMachine):
         self.files -= 1
         self.deliver(name, rows)
 
-    @precondition(lambda self: self.sales.deliveries and not self.waiting())
+    @precondition(lambda self: self.sales.deliveries and self.has_only_bad_files())
     @rule(choice=st.integers(0, 9), comes_again=st.booleans(), mishap=MISHAP)
     def withdraw_a_delivery(self, choice, comes_again, mishap):
         delivery = self.sales.deliveries[place := choice % len(self.sales.deliveries)]

@@ -178,7 +178,8 @@ class LoadRun:
             attempts = self._attempts(retried)
             if self._moves_files:
                 files = [self._folders.moved(file, self._folders.ingesting) for file in files]
-            withdraw = [*self._withdraw, *self._beyond_recall(attempts)] if rebuild else []
+            gone = [*self._withdraw, *self._beyond_recall(attempts, files)] if rebuild else []
+            withdraw = list({each.number: each for each in gone}.values())
             anew = bool(decision and decision.remake)
             attempts.run(files, rebuild=rebuild, anew=anew, withdraw=withdraw)
         except (ChecksFailed, BatchFault) as error:
@@ -186,7 +187,7 @@ class LoadRun:
             return False
         except (RunError, OSError, MemoryError) as error:
             raise self._halt(files, error) from None
-        report.add(attempts, withdrawn=self._withdraw if rebuild else ())
+        report.add(attempts, withdrawn=withdraw if self._owns_files else ())
         return self._owns_files
 
     def _take_files(self, *, is_first: bool) -> tuple[list[StoredFile], dict[str, Delivery]]:
@@ -258,15 +259,18 @@ class LoadRun:
             return False
         return True
 
-    def _beyond_recall(self, attempts: Attempts) -> list[Delivery]:
-        """Return all the deliveries if neither their rows nor their files are left."""
+    def _beyond_recall(self, attempts: Attempts, files: Sequence[StoredFile]) -> list[Delivery]:
+        """Return all the deliveries if new files start a table of which nothing is left.
+
+        That is so when it has neither their rows nor their files.
+        """
         held, loaded = self._held, self._book.with_fate("loaded")
         if not loaded or attempts.replay.has_any_file(loaded):
             return []
-        has_rows = held.exists and held.warehouse.has_rows(
-            held.warehouse.name(self.target.schema, self.target.table)
-        )
-        return [] if has_rows and self._owns_files else [*loaded, *self._book.with_fate("replaced")]
+        name = held.warehouse.name(self.target.schema, self.target.table)
+        if self._owns_files and (not files or (held.exists and held.warehouse.has_rows(name))):
+            return []
+        return [*loaded, *self._book.with_fate("replaced")]
 
     def _tidy_up(self, *, is_first: bool) -> None:
         """Record what was noticed of the files, and add the columns that are newly declared."""

@@ -140,6 +140,17 @@ def test_rebuild_from_a_pruned_archive_is_refused_until_what_is_gone_is_withdraw
 
 
 @slow
+def test_table_whose_whole_archive_is_away_is_not_rebuilt_empty(sales):
+    sales.load((1, 1, 5))
+    sales.execute_sql("DROP TABLE shop.sales")
+    file = sales.project.root / "datasets/archive/shop/sales-1.csv"
+    away = file.rename(sales.project.root / "away")
+    assert "Put back what is missing" in failure_of(sales.load(full_refresh=True))
+    away.rename(file)
+    assert (sales.load(full_refresh=True).success, sales.rows()) == (True, [(1, 1, 5)])
+
+
+@slow
 @pytest.mark.parametrize(("kind", "count"), [("OVERWRITE", 1), ("APPEND", 2)])
 def test_transform_with_no_strategy_refuses_its_second_write(sales, kind, count):
     sales.project.write(

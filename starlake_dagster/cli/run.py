@@ -4,6 +4,7 @@ import atexit
 import gc
 import logging
 import os
+import re
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -35,6 +36,7 @@ _FLAGS = {
     "ignore_failed_checks": "--ignore-failed-checks",
     "interval_start": "--from",
     "interval_end": "--to",
+    "withdraw": "`deliveries TABLE --withdraw`",
 }
 
 
@@ -170,8 +172,10 @@ def _print_results(results: "list[TableResult]", branch: str | None) -> None:
 
 def _flags_for(message: str) -> str:
     """Name the flags that stand for the run config in a message, if it names any."""
-    flags = [f"{name} is {flag}" for name, flag in _FLAGS.items() if name in message]
-    return f"With this command, the run config {' and '.join(flags)}." if flags else ""
+    flags = [
+        f"{name} is {flag}" for name, flag in _FLAGS.items() if re.search(rf"\b{name}\b", message)
+    ]
+    return f"On the command line, the run config {' and '.join(flags)}." if flags else ""
 
 
 def _about(table: str, message: str) -> str:

@@ -17,7 +17,7 @@ from starlake_dagster.planning.options.run_options import interval_variables
 from starlake_dagster.planning.outcomes.debt import Work
 from starlake_dagster.planning.outcomes.increments import IncrementPlanner
 from starlake_dagster.planning.outcomes.requests import NO_TIME, calendar_of
-from starlake_dagster.planning.outcomes.step_traits import preview_rows, writer_name
+from starlake_dagster.planning.outcomes.step_traits import preview_rows, reads_interval, writer_name
 from starlake_dagster.planning.triggers.intervals import Interval
 from starlake_dagster.planning.triggers.moments import parse_moment
 
@@ -61,6 +61,11 @@ def _transform(job: CommandJob) -> None:
         variables=variables,
         truncate="truncate" in job.arguments.flags,
     )
+    if not any(name.startswith("sl_") for name in given) and reads_interval(step):
+        job.warning(
+            f"{step.name} reads the run's interval, and this command has none. Give one, as in "
+            "--options sl_start_date=2026-06-01,sl_end_date=2026-06-02."
+        )
     outcome = _run(job, step, request, planner)
     if outcome.status in ("blocked", "refused"):
         raise refusal(outcome.message)

@@ -10,7 +10,7 @@ from starlake_dagster.engine.column_names import missing_from
 from starlake_dagster.engine.columns.rows import ARRIVAL
 from starlake_dagster.engine.job import Job, Target
 from starlake_dagster.engine.statements import ProjectSql
-from starlake_dagster.engine.tables import WritableTable, history_types
+from starlake_dagster.engine.tables import WritableTable, history_types, uses_own_table
 from starlake_dagster.engine.write_rules import WriteRules
 from starlake_dagster.errors import ProjectError
 from starlake_dagster.model.loads import Table
@@ -71,14 +71,16 @@ def write_loaded_rows(
     scripts = (*table.presql, *table.postsql)
     writable = WritableTable(warehouse, target, job)
     writable.enter_schema()
-    if anew and writable.kind:
+    # A `presql` finds a new table empty, as it does in a full refresh.
+    is_needed = not writable.kind and uses_own_table(table.presql, target)
+    if is_needed or (anew and writable.kind):
         writable.start_empty(first_columns, hooks=scripts)
     hooks = ProjectSql(job, target, warehouse, [table.file])
     if table.presql:
         hooks.run(table.presql)
         writable = WritableTable(warehouse, target, job)
         writable.is_empty = (
-            anew and bool(writable.columns) and not warehouse.has_rows(writable.name)
+            (anew or is_needed) and bool(writable.columns) and not warehouse.has_rows(writable.name)
         )
     if strategy.type == "OVERWRITE" or not writable.columns:
         writable.start_empty(first_columns, hooks=scripts)

@@ -254,6 +254,16 @@ class WritableTable:
             yield self._job.schema_for(writers[0].output[0]), writers[0].output[1]
 
 
+def uses_own_table(scripts: Sequence[str], target: Target) -> bool:
+    """Tell whether a step's SQL needs the step's table to exist before it runs."""
+    if not any(target.table.lower() in script.lower() for script in scripts):
+        return False
+    # Importing sqlglot is slow, and most loads can do without it.
+    from starlake_dagster.sql.self_reads import needs_own_table
+
+    return needs_own_table(scripts, (target.domain, target.table), target.dialect)
+
+
 def storable(columns: Mapping[str, str]) -> dict[str, str]:
     """Give a bare NULL the type that it has in Starlake's own DuckDB."""
     return {name: kind.replace(NULL_TYPE, "INTEGER") for name, kind in columns.items()}

@@ -7,7 +7,7 @@ from starlake_dagster.engine.column_fitting import IncomingRows
 from starlake_dagster.engine.column_names import matching_names, missing_from
 from starlake_dagster.engine.job import Job, Target
 from starlake_dagster.engine.statements import ProjectSql
-from starlake_dagster.engine.tables import WritableTable, history_types, storable
+from starlake_dagster.engine.tables import WritableTable, history_types, storable, uses_own_table
 from starlake_dagster.engine.write_rules import WriteRules, check_keys
 from starlake_dagster.errors import Problem, ProjectError
 from starlake_dagster.model.tasks import Task
@@ -170,13 +170,7 @@ class TransformWriter:
         return query
 
     def _uses_own_table(self) -> bool:
-        scripts, target = [*self._task.presql, self._task.sql], self._target
-        if not any(target.table.lower() in script.lower() for script in scripts):
-            return False
-        # Importing sqlglot is slow, and the command line imports this module for loads too.
-        from starlake_dagster.sql.self_reads import needs_own_table
-
-        return needs_own_table(scripts, (target.domain, target.table), target.dialect)
+        return uses_own_table([*self._task.presql, self._task.sql], self._target)
 
     def _stand_up(self, table: WritableTable) -> bool:
         """Give a query that reads its own table an empty one. Return whether there now is one."""

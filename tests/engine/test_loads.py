@@ -71,6 +71,14 @@ def test_one_bad_row_fails_the_file_when_the_project_says_so(cli):
     assert cli.files("archive") == []
 
 
+def test_presql_finds_a_new_table_empty(cli):
+    cli.declare(presql=["DELETE FROM items WHERE name = 'draft'"])
+    cli.load("id,name\n1,a\n2,draft\n", "items-1.csv")
+    cli.load("id,name\n3,c\n", "items-2.csv")
+
+    assert cli.items() == [(1, "a"), (3, "c")]
+
+
 def test_failing_postsql_undoes_the_presql_and_the_write(cli):
     cli.declare()
     cli.load("id,name\n1,a\n")

@@ -1,5 +1,8 @@
 """Transforms, on DuckDB and in place of other warehouses."""
 
+import re
+from datetime import date
+
 import pytest
 
 from tests.engine.driving import attributes, duckdb_only
@@ -148,3 +151,12 @@ def test_blocking_expectation_fails_the_command_unless_the_caller_checks(run, cl
     assert (warned.code, "returned 1" in warned.err) == (0, True)
     assert run("mart.t", "SELECT 1", expectations=[{"expect": "bad()"}]).code == 1
     assert cli.ok("transform", "--name", "mart.t", env={"SL_DAGSTER_CHECKS": "1"}).err == ""
+
+
+def test_command_with_no_interval_says_how_to_give_one(cli):
+    cli.project.task("kpi.day", "SELECT CAST('{{sl_start_day}}' AS DATE) AS day")
+    said = cli("transform", "--name", "kpi.day").err
+    options = re.search(r"--options (\S+)\.", said)[1]
+
+    cli.ok("transform", "--name", "kpi.day", "--options", options)
+    assert cli.project.rows("FROM kpi.day") == [(date(2026, 6, 1),)]

@@ -17,7 +17,12 @@ from starlake_dagster.errors import refusal
 from starlake_dagster.model.deliveries import Delivery
 from starlake_dagster.model.files import StoredFile
 from starlake_dagster.model.loads import Table
-from starlake_dagster.planning.outcomes.redelivery import meaning_of, unclear_message
+from starlake_dagster.planning.outcomes.redelivery import (
+    Meaning,
+    meaning_of,
+    unclear_message,
+    unreplaceable_message,
+)
 from starlake_dagster.warehouse.errors import QueryError
 
 
@@ -104,9 +109,6 @@ class Attempts:
         loaded = book.loaded_without(withdraw)
         taken = {each.path for each in book.all if is_archived(each)}
         setting, batches = self._table.metadata.sink.options.get("redelivery"), []
-        # What an adaptive strategy has since overwritten is no longer in the table.
-        starts = [at for at, each in enumerate(loaded) if each.strategy == "OVERWRITE"]
-        loaded = loaded[max(starts, default=0) :]
         names = {each.name for each in loaded}
         for file in files:
             delivery = book.new(
@@ -117,12 +119,17 @@ class Attempts:
                 strategy=writer.chosen_strategy(file),
                 rules_digest=self._digest,
             )
-            batch, meaning = Batch([file], [delivery]), "add"
+            batch = Batch([file], [delivery])
+            meaning: Meaning = "add"
             if file.name in names:
                 loaded = [self._hashed(e) if e.name == file.name else e for e in loaded]
                 strategy = delivery.strategy or self._table.metadata.write_strategy.type
                 meaning = meaning_of(
-                    delivery, loaded, appends=strategy == "APPEND", setting=setting
+                    delivery,
+                    loaded,
+                    strategy=strategy,
+                    setting=setting,
+                    is_grouped=job.application.grouped,
                 )
             namesakes = (
                 [each for each in loaded if each.name == file.name] if meaning != "add" else []
@@ -132,15 +139,14 @@ class Attempts:
                     f"{file.name} has been loaded before, byte for byte. It is not added again."
                 )
                 self.repeated.append(replace(delivery, fate="repeated"))
-            elif meaning == "unclear":
+            elif objection := self._objection_to(meaning, namesakes):
                 # Without a digest it is judged at each load, since a withdrawal may settle it.
                 batch.deliveries = [replace(delivery, rules_digest=None)]
-                self._fail(batch, unclear_message(namesakes[-1], self._table.file))
+                self._fail(batch, objection)
             else:
                 batch.replaces = namesakes
                 batches.append(batch)
                 loaded.append(delivery)
-                names = set() if delivery.strategy == "OVERWRITE" else names
         if not job.application.grouped:
             yield from batches
             return
@@ -150,6 +156,14 @@ class Attempts:
             deliveries = [replace(part.deliveries[0], group=group) for part in parts]
             replaces = [each for part in parts for each in part.replaces]
             yield Batch([part.files[0] for part in parts], deliveries, replaces)
+
+    def _objection_to(self, meaning: Meaning, namesakes: Sequence[Delivery]) -> str | None:
+        """Return why a file with the name of earlier deliveries cannot be loaded, if it cannot."""
+        if meaning == "unclear":
+            return unclear_message(namesakes[-1], self._table.file)
+        if meaning == "replace" and not self._job.application.archive:
+            return unreplaceable_message(namesakes[-1])
+        return None
 
     def _hashed(self, delivery: Delivery) -> Delivery:
         """Return a delivery with its hash, which is taken from its archived file if it has none."""
@@ -283,7 +297,7 @@ class Attempts:
         for file, delivery in zip(batch.files, batch.deliveries, strict=True):
             is_innocent = culprit and file != culprit
             failure = (
-                f"it is grouped with {culprit.name}, which failed."
+                f"it is grouped with {culprit.name}, and waits until that is corrected or removed."
                 if culprit and is_innocent
                 else cause
             )

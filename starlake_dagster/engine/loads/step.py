@@ -206,10 +206,17 @@ class LoadRun:
             staged = [file for file in folders.files_in(folders.stage) if file not in before]
             self._staged = folders.loadable(staged, failures)
         waiting = {file.name for file in self._staged}
+        repaired = {
+            each.group
+            for each in self._book.all
+            if each.group
+            and (each.fate == "removed" or (each.fate == "failed" and each.name in waiting))
+        }
         retried = {
             file.name: failed
             for file, failed in left
-            if failed and is_first and file.name not in waiting and self._gets_another_try(failed)
+            if failed and is_first and file.name not in waiting
+            if self._gets_another_try(failed, is_repaired=failed.group in repaired)
         }
         unwritten = [f for f, failed in left if f.name in retried or (is_first and not failed)]
         chosen = {file.name: file for file in folders.loadable(unwritten, failures)}
@@ -243,12 +250,13 @@ class LoadRun:
         is_same = len(counted) == len([*waiting, *archived, *self._book.with_fate("repeated")])
         return not (is_current and is_same and held >= {*archived, *waiting})
 
-    def _gets_another_try(self, failed: Delivery) -> bool:
+    def _gets_another_try(self, failed: Delivery, *, is_repaired: bool) -> bool:
         """Tell whether a failed file is read again, although it is as it was.
 
         A check may depend on other files and tables, and any other failure on the metadata.
+        `is_repaired` says that another file of its group has been corrected or removed.
         """
-        is_promising = failed.failed_checks or self._request.publish_anyway
+        is_promising = is_repaired or failed.failed_checks or self._request.publish_anyway
         if not (is_promising or failed.rules_digest != self._digest):
             return False
         strategy = self._table.metadata.write_strategy

@@ -6,30 +6,41 @@ from typing import Literal
 
 from starlake_dagster.errors import first_few, refusal, suggest
 from starlake_dagster.model.deliveries import STANDING, Delivery
+from starlake_dagster.model.writing import StrategyName
 
 Meaning = Literal["add", "repeat", "replace", "unclear"]
 
 
 def meaning_of(
-    new: Delivery, loaded: Sequence[Delivery], *, appends: bool, setting: str | None
+    new: Delivery,
+    loaded: Sequence[Delivery],
+    *,
+    strategy: StrategyName,
+    setting: str | None,
+    is_grouped: bool,
 ) -> Meaning:
     """Return what to do with a delivery whose name is that of one or more loaded deliveries.
 
     Args:
         new: The delivery, with its hash.
         loaded: All the deliveries whose rows count in the table.
-        appends: Whether it would be written with the strategy APPEND.
+        strategy: The write strategy with which it would be written.
         setting: The table's `sink.options.redelivery`, if it has one.
+        is_grouped: Whether it would be written together with the other files that wait.
     """
     namesakes = [each for each in loaded if each.name == new.name]
-    if setting == "add" or not (appends or setting):
+    if setting == "add" or strategy == "OVERWRITE" or not (strategy == "APPEND" or setting):
         return "add"
     if any(each.content_hash == new.content_hash for each in namesakes):
-        return "repeat"
+        # The rest of its group may replace its earlier rows, so it must be written with them.
+        return "add" if is_grouped and strategy != "APPEND" else "repeat"
     if setting == "replace":
         return "replace"
+    # What an adaptive strategy has since overwritten needs no correction.
+    starts = [at for at, each in enumerate(loaded) if each.strategy == "OVERWRITE"]
+    names = {each.name for each in loaded[max(starts, default=0) :]}
     # A sender who always uses one name is sending new rows.
-    return "add" if len(namesakes) == len(loaded) else "unclear"
+    return "unclear" if new.name in names and len(names) > 1 else "add"
 
 
 def unclear_message(earlier: Delivery, file: str) -> str:
@@ -38,6 +49,15 @@ def unclear_message(earlier: Delivery, file: str) -> str:
         f"it has the name of delivery {earlier.number} and other content. If such a file corrects "
         f"the earlier one, set `redelivery: replace` under metadata.sink.options in {file}. If it "
         "brings new rows, set `redelivery: add`. Then run the load again."
+    )
+
+
+def unreplaceable_message(earlier: Delivery) -> str:
+    """Say why a correction cannot be loaded where no file is kept."""
+    return (
+        f"it corrects delivery {earlier.number}, whose rows cannot be taken out, because `archive` "
+        "is off. To add its rows to those, set `redelivery: add`. To correct them, drop the table, "
+        "deliver all its files and use full_refresh."
     )
 
 
@@ -79,13 +99,14 @@ def deliveries_to_withdraw(
         # A repeated run must not go on to take out the other delivery of that name.
         if len(counted := [each for each in found if each.fate in (*STANDING, "withdrawn")]) > 1:
             if standing:
-                numbers = first_few([each.number for each in counted[::-1]], 10)
+                numbers = first_few([each.number for each in standing[::-1]], 10)
                 raise refusal(
                     f"{table} has had {len(counted)} deliveries named {written}. Withdraw one by "
-                    f"its number. From the latest back, they are {numbers}."
+                    f"its number. From the latest back, those not withdrawn yet are {numbers}."
                 )
         if not counted:
             fix = " Remove it from the `ingesting` folder." * (found[-1].fate == "failed")
-            raise refusal(f"{table} has no rows of {written}, which is {found[-1].fate}.{fix}")
+            label, fate = found[-1].label, found[-1].fate
+            raise refusal(f"{table} has no rows of delivery {label}, whose fate is {fate}.{fix}")
         chosen |= {each.number: each for each in standing}
     return list(chosen.values())

@@ -68,7 +68,7 @@ def test_withdrawn_delivery_is_as_if_it_had_never_come(sales, keys):
 @slow
 def test_delivery_of_a_reused_name_is_withdrawn_by_its_number(sales):
     sales.load((1, 1, 5), name="sales.csv"), sales.load((2, 1, 6), name="sales.csv")
-    assert "they are 2, 1" in failure_of(sales.load(withdraw=["sales.csv"]))
+    assert "yet are 2, 1" in failure_of(sales.load(withdraw=["sales.csv"]))
     assert "Did you mean sales.csv" in failure_of(sales.load(withdraw=["sale.csv"]))
     for _ in range(2):
         assert sales.load(withdraw=[2]).success
@@ -98,7 +98,7 @@ def test_withdrawn_correction_gives_way_to_what_it_had_replaced(sales):
     sales.declare(redelivery("replace"))
     for amount in (5, 6, 7):
         sales.load((1, 1, amount), name="sales.csv")
-    assert "they are 3, 2, 1" in failure_of(sales.load(withdraw=["sales.csv"]))
+    assert "yet are 3, 2, 1" in failure_of(sales.load(withdraw=["sales.csv"]))
     listed = sales.project.root / "datasets/archive/shop/.order/sales.json"
     before = listed.read_text()
 

@@ -1,6 +1,11 @@
 """Files that come again, to tables that group their files or choose a strategy for each."""
 
+import os
+import random
+
 import pytest
+
+from tests.engine.driving import FULL_REFRESH
 
 ON_BOTH_DATABASES = True
 pytestmark = pytest.mark.slow
@@ -55,6 +60,42 @@ def test_delta_from_before_a_full_file_is_still_known(cli):
     assert cli.items() == [(1, "a"), (3, "c")]
 
 
+def test_correction_that_comes_with_another_file_doubles_nothing(cli):
+    cli.declare(metadata=REPLACE)
+    load_together(cli, a="1,a", b="2,b")
+    assert load_together(cli, a="1,A", c="3,c").code == 0
+    assert cli.items() == [(1, "A"), (2, "b"), (3, "c")]
+
+
+def test_correction_never_drops_the_rows_of_another_writer(cli):
+    def other_writer(comment):
+        sql = f"{comment}\nSELECT 9 AS id, 'z' AS name"
+        cli.project.task("shop.extra", sql, table="items", writeStrategy={"type": "APPEND"})
+        cli.ok("transform", "--name", "shop.extra")
+
+    cli.declare(metadata=REPLACE)
+    load_together(cli, a="1,a"), other_writer("")
+    assert "writes the same table" in load_together(cli, a="1,A").err
+    assert cli.items() == [(1, "a"), (9, "z")]
+
+    other_writer("-- depends_on: shop.items"), cli.ok("load")
+    cli.ok("transform", "--name", "shop.extra")
+    assert cli.items() == [(1, "A"), (9, "z")]
+
+
+def test_second_load_of_a_table_withdraws_once_the_first_has_made_it_anew(cli):
+    cli.declare()
+    follows = ["-- depends_on: shop.items\nSELECT 1"]
+    cli.project.table("shop.more", rename="items", presql=follows)
+    cli.deliver("id,name\n2,b\n", "more-1.csv"), cli.deliver("id,name\n3,c\n", "more-2.csv")
+    load_together(cli, a="1,a")
+    second = "shop.items.more"
+    assert "Give it a full refresh" in cli.step(second, withdraw=(2,)).message
+
+    cli.step(full_refresh=True), cli.step(second, withdraw=(2,))
+    assert cli.items() == [(1, "a"), (2, "b")]
+
+
 def test_correction_with_no_archive_fails_alone(cli):
     cli.project.application(archive=False)
     cli.declare(metadata=REPLACE)
@@ -65,3 +106,47 @@ def test_correction_with_no_archive_fails_alone(cli):
     cli.declare(metadata={"sink": {"options": {"redelivery": "add"}}})
     cli.ok("load")
     assert cli.items() == [(1, "A"), (1, "a"), (2, "b")]
+
+
+NO_NAME_Z = "{% macro no_z() %}SELECT count(*) FROM sl_this WHERE name = 'z'{% endmacro %}"
+LOADED = "SELECT number FROM audit.dagster_deliveries WHERE fate = 'loaded' ORDER BY 1"
+STRATEGIES = [
+    {"type": "APPEND"},
+    {"type": "OVERWRITE"},
+    {"type": "UPSERT_BY_KEY", "key": ["id"]},
+    {"type": "DELETE_THEN_INSERT", "key": ["id"]},
+    {"type": "SCD2", "key": ["id"], "timestamp": "name"},
+    FULL_OR_DELTA,
+]
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("SEQUENCES", 6))))
+def test_random_deliveries_leave_what_the_archive_alone_would_build(cli, seed):
+    chance = random.Random(seed)
+    cli.project.application(grouped=chance.random() < 0.6)
+    cli.project.write("metadata/expectations/a.j2", NO_NAME_Z)
+    options = {"redelivery": chance.choice(["replace", "replace", "add", ""])}
+    metadata = {"writeStrategy": STRATEGIES[seed % 6], "sink": {"options": options}}
+    cli.declare(metadata=metadata, pattern=r"items-([a-z]+).*", expectations=[{"expect": "no_z()"}])
+    load_together(cli, full1="1,a")
+    failed = cli.project.root / "datasets/ingesting/shop"
+    for _ in range(7):
+        names = chance.sample(["full1", "full2", "delta1", "delta2"], chance.randint(1, 3))
+        load_together(
+            cli, **{n: f"{chance.choice('11122x')},{chance.choice('aaabbz')}" for n in names}
+        )
+        loaded = cli.project.rows(LOADED)
+        if len(loaded) > 1 and chance.random() < 0.4:
+            cli.step(withdraw=chance.choice(loaded))
+        rows = cli.items()
+        assert "z" not in [row[1] for row in rows]
+        cli("load", env=FULL_REFRESH)
+        assert cli.items() == rows
+    for file in list(failed.iterdir()):
+        file.unlink()
+    cli.ok("load")
+    rows = cli.items()
+
+    cli.execute("DROP SCHEMA shop CASCADE; DROP SCHEMA audit CASCADE")
+    cli.refresh()
+    assert cli.items() == rows

@@ -21,7 +21,7 @@ from starlake_dagster.planning.outcomes.redelivery import (
     Meaning,
     meaning_of,
     unclear_message,
-    unreplaceable_message,
+    why_unreplaceable,
 )
 from starlake_dagster.warehouse.errors import QueryError
 
@@ -91,7 +91,7 @@ class Attempts:
                     self._publish([], rebuild=True, anew=anew, withdraw=withdraw)
         for batch in batches:
             try:
-                self._publish([batch], rebuild=False, anew=True, withdraw=())
+                self._publish([batch])
             except ChecksFailed as error:
                 self._fail(batch, f"nothing of it was published. {error}", checks=error.failures)
             except BatchFault as fault:
@@ -161,9 +161,11 @@ class Attempts:
         """Return why a file with the name of earlier deliveries cannot be loaded, if it cannot."""
         if meaning == "unclear":
             return unclear_message(namesakes[-1], self._table.file)
-        if meaning == "replace" and not self._job.application.archive:
-            return unreplaceable_message(namesakes[-1])
-        return None
+        if meaning != "replace":
+            return None
+        facts, keeps_files = self._held.facts(), self._job.application.archive
+        other_writers = (*facts.earlier_writers, *facts.unordered_writers)
+        return why_unreplaceable(namesakes[-1], keeps_files, other_writers)
 
     def _hashed(self, delivery: Delivery) -> Delivery:
         """Return a delivery with its hash, which is taken from its archived file if it has none."""
@@ -185,7 +187,7 @@ class Attempts:
         with suppress(BatchFault, ChecksFailed), self._writer.in_one_pass(batch) as found:
             if found:
                 unread, warnings = found
-                self._publish([unread], rebuild=False, anew=True, withdraw=())
+                self._publish([unread])
                 self._job.info(f"Loaded {batch.files[0].name} into {self._held.target.label}")
                 for warning in warnings:
                     self._job.warning(warning)
@@ -193,12 +195,19 @@ class Attempts:
         return False
 
     def _publish(
-        self, batches: Sequence[Batch], *, rebuild: bool, anew: bool, withdraw: Sequence[Delivery]
+        self,
+        batches: Sequence[Batch],
+        *,
+        rebuild: bool = False,
+        anew: bool = False,
+        withdraw: Sequence[Delivery] = (),
     ) -> None:
         """Write batches in one transaction, after all that the archive has if that is needed."""
         held, book, writer = self._held, self._book, self._writer
         replaced = [each for batch in batches for each in batch.replaces]
-        rebuild, gone = rebuild or bool(replaced), {e.number for e in (*withdraw, *replaced)}
+        if replaced and not rebuild:
+            rebuild = anew = True
+        gone = {each.number for each in (*withdraw, *replaced)}
         kept = [e for e in book.loaded_without(withdraw) if e.number not in gone] if rebuild else []
         was_replaced = {each.number for each in book.with_fate("replaced")} if rebuild else ()
         revived = [each for each in kept if each.number in was_replaced]
@@ -211,7 +220,7 @@ class Attempts:
 
         def write() -> None:
             before = self._count_rows(exactly=rebuild)
-            writer.write(everything, anew=rebuild and anew)
+            writer.write(everything, anew=anew)
             if before and (now := self._count_rows(exactly=rebuild)) < before:
                 self._report_loss(before, now, batches, rebuild=rebuild, on_purpose=bool(gone))
 
@@ -232,7 +241,7 @@ class Attempts:
                 is_addition = self._notes_times and not rebuild
                 held.writes = held.journal.add_write(
                     held.writes,
-                    created=(rebuild and anew) or not held.exists,
+                    created=anew or not held.exists,
                     rebuilt=rebuild,
                     accepted=sum(each.accepted for each in deliveries),
                     rejected=sum(each.rejected for each in deliveries),

@@ -19,9 +19,9 @@ from starlake_dagster.engine.tables import WritableTable
 from starlake_dagster.errors import Problem, ProjectError, RunError, first_few
 from starlake_dagster.model.deliveries import Delivery
 from starlake_dagster.model.files import StoredFile
-from starlake_dagster.model.plan import LoadStep
+from starlake_dagster.model.plan import LoadStep, dotted
 from starlake_dagster.planning.code_versions import code_version
-from starlake_dagster.planning.outcomes.decision import Decision, Run, decide
+from starlake_dagster.planning.outcomes.decision import Blocked, Decision, Run, decide
 from starlake_dagster.planning.outcomes.increments import IncrementPlanner
 from starlake_dagster.planning.outcomes.redelivery import deliveries_to_withdraw, lost_deliveries
 from starlake_dagster.planning.outcomes.requests import TableCondition, TableFacts
@@ -141,6 +141,12 @@ class LoadRun:
         self._withdraw = deliveries_to_withdraw(request.withdraw, self._book.all, self._step.name)
         if facts.lost_deliveries and self._gives_up(facts.lost_deliveries):
             facts = replace(facts, condition=TableCondition.AS_RECORDED)
+        if self._withdraw and facts.earlier_writers:
+            if facts.condition is not TableCondition.REMADE_BY_OTHER_WRITER:
+                return Blocked(
+                    f"{dotted(facts.earlier_writers[0])} writes the table of {self._step.name} "
+                    "first. Give it a full refresh, and then withdraw the delivery."
+                )
         if self._withdraw or (not self._owns_files and self._has_other_files()):
             request = replace(request, full_refresh=True)
         is_lost = facts.condition in (TableCondition.MISSING, TableCondition.ROLLED_BACK)

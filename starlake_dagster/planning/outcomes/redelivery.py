@@ -6,6 +6,7 @@ from typing import Literal
 
 from starlake_dagster.errors import first_few, refusal, suggest
 from starlake_dagster.model.deliveries import STANDING, Delivery
+from starlake_dagster.model.plan import Key, dotted
 from starlake_dagster.model.writing import StrategyName
 
 Meaning = Literal["add", "repeat", "replace", "unclear"]
@@ -52,12 +53,29 @@ def unclear_message(earlier: Delivery, file: str) -> str:
     )
 
 
-def unreplaceable_message(earlier: Delivery) -> str:
-    """Say why a correction cannot be loaded where no file is kept."""
+def why_unreplaceable(
+    earlier: Delivery, keeps_files: bool, other_writers: Sequence[Key]
+) -> str | None:
+    """Return why a load cannot make its table anew for a correction, or None if it can.
+
+    Args:
+        earlier: The delivery that is corrected.
+        keeps_files: Whether the application archives its files.
+        other_writers: The table's other writers that would not add their rows again.
+    """
+    if not keeps_files:
+        cause, fix = (
+            "`archive` is off",
+            "drop the table, deliver all its files and use full_refresh",
+        )
+    elif other_writers:
+        cause = f"{dotted(other_writers[0])} writes the same table"
+        fix = "make every other writer follow this load, with a `-- depends_on:` comment"
+    else:
+        return None
     return (
-        f"it corrects delivery {earlier.number}, whose rows cannot be taken out, because `archive` "
-        "is off. To add its rows to those, set `redelivery: add`. To correct them, drop the table, "
-        "deliver all its files and use full_refresh."
+        f"it corrects delivery {earlier.number}, whose rows cannot be taken out, because {cause}. "
+        f"To add its rows to those, set `redelivery: add`. To correct them, {fix}."
     )
 
 

@@ -107,15 +107,17 @@ class ShopMachine(Shop, RuleBasedStateMachine):
             self.tick("load_preload", mishap)
 
     @precondition(lambda self: self.sales.deliveries and not self.waiting())
-    @rule(choice=st.integers(0, 9), rows=st.none() | ROWS)
-    def deliver_a_name_again(self, choice, rows):
+    @rule(choice=st.integers(0, 9), rows=st.none() | ROWS, beside=st.none() | ROWS, mishap=MISHAP)
+    def deliver_a_name_again(self, choice, rows, beside, mishap):
         name, sales = self.sales.deliveries[choice % len(self.sales.deliveries)]
+        if beside:
+            self.deliver(f"sales-{self.files}.csv", beside)
         if rows:
             self.deliver(name, rows)
         else:
             self.send(name, sales)
         self.seen["repeated names"] += 1
-        self.tick("load_preload")
+        self.tick("load_preload", mishap)
 
     @rule(at_once=st.booleans())
     def deliver_a_file_that_fails_its_check(self, at_once):

@@ -89,7 +89,7 @@ def test_second_load_of_a_table_withdraws_once_the_first_has_made_it_anew(cli):
     cli.project.table("shop.more", rename="items", presql=follows)
     cli.deliver("id,name\n2,b\n", "more-1.csv"), cli.deliver("id,name\n3,c\n", "more-2.csv")
     load_together(cli, a="1,a")
-    second = "shop.items.more"
+    second = "shop.items.shop_more"
     assert "Give it a full refresh" in cli.step(second, withdraw=(2,)).message
 
     cli.step(full_refresh=True), cli.step(second, withdraw=(2,))

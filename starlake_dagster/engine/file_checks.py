@@ -116,12 +116,15 @@ class FileChecker:
         file: StoredFile,
         is_filled: Callable[..., bool],
         strategy: StrategyName | None = None,
+        *,
+        corrects: bool = False,
     ) -> FileOutcome | None:
         """Check a file's rows, and raise FileFault if it must not be written.
 
         Return None for a file with nothing in it. `is_filled` tells whether earlier deliveries
         put values in a column, or in a member if that is named as well. `strategy` is the one that
-        will write the file, by default the one that the table's metadata gives it.
+        will write the file, by default the one that the table's metadata gives it. `corrects` says
+        that it would take the place of an earlier delivery.
         """
         strategy = strategy or self._strategy_for(file)
         if rows_of_file := self._joined_rows(file):
@@ -142,7 +145,7 @@ class FileChecker:
             if strategy in _ONE_ROW_A_KEY:
                 set_load_time(self._database, time.time())
                 self.rules.reject_empty_keys(self._database, self._key, cast(Path, file.path))
-            outcome = self._judge(file, rows, strategy)
+            outcome = self._judge(file, rows, strategy, corrects)
         if (more := rejected_by_spark - outcome.rejected) > 0:
             self._job.warning(
                 f"{file.name}: {more} row(s) are loaded that the Starlake CLI would reject. It has "
@@ -271,7 +274,9 @@ class FileChecker:
                     "out."
                 )
 
-    def _judge(self, file: StoredFile, rows: FileRows, strategy: StrategyName) -> FileOutcome:
+    def _judge(
+        self, file: StoredFile, rows: FileRows, strategy: StrategyName, corrects: bool
+    ) -> FileOutcome:
         """Count the rows, set the bad ones aside, and fail the file if they forbid a write."""
         [(read, rejected, totals)] = self._database.run(
             "SELECT count(*), count(sl_reason), "
@@ -296,11 +301,13 @@ class FileChecker:
         details = " ".join([reasons, *advice, f"See audit.{REJECTED}."])
         if rejected == read:
             raise FileFault(f"it has no good row. {details}")
-        if strategy == "OVERWRITE" and rejected - totals > read - rejected:
-            raise FileFault(
-                f"{rejected} of its {read} rows are bad, and under OVERWRITE the few others would "
-                f"replace the whole table. {details}"
+        if (strategy == "OVERWRITE" or corrects) and rejected - totals > read - rejected:
+            harm = (
+                "the few others would replace all the rows of the delivery that it corrects"
+                if corrects
+                else "under OVERWRITE the few others would replace the whole table"
             )
+            raise FileFault(f"{rejected} of its {read} rows are bad, and {harm}. {details}")
         if self._job.application.reject_all_on_error and rejected > totals:
             raise FileFault(f"rejectAllOnError is set, and {rejected} row(s) are bad. {details}")
         self._job.warning(f"{file.name}: {rejected} of {read} rows are rejected. {details}")

@@ -36,6 +36,8 @@ class Delivery:
     group: str | None = None
     # What the conditions under `writeStrategy.types` chose for it.
     strategy: StrategyName | None = None
+    # Whether it took the place of all the earlier deliveries of its name.
+    is_correction: bool = False
     accepted: int = 0
     rejected: int = 0
     # The rows that the write strategy left out, because the table had newer ones.

@@ -11,6 +11,13 @@ ON_BOTH_DATABASES = True
 pytestmark = pytest.mark.slow
 REPLACE = {"sink": {"options": {"redelivery": "replace"}}}
 FULL_OR_DELTA = {"types": {"OVERWRITE": 'group(1) == "full"', "APPEND": 'group(1) == "delta"'}}
+NO_NAME_Z = "{% macro no_z() %}SELECT count(*) FROM sl_this WHERE name = 'z'{% endmacro %}"
+LOADED = "SELECT number FROM audit.dagster_deliveries WHERE fate = 'loaded' ORDER BY 1"
+
+
+def declare_with_check(cli, metadata=None, **keys):
+    cli.project.write("metadata/expectations/a.j2", NO_NAME_Z)
+    cli.declare(metadata=metadata, expectations=[{"expect": "no_z()"}], **keys)
 
 
 def load_together(cli, **files):
@@ -108,8 +115,87 @@ def test_correction_with_no_archive_fails_alone(cli):
     assert cli.items() == [(1, "A"), (1, "a"), (2, "b")]
 
 
-NO_NAME_Z = "{% macro no_z() %}SELECT count(*) FROM sl_this WHERE name = 'z'{% endmacro %}"
-LOADED = "SELECT number FROM audit.dagster_deliveries WHERE fate = 'loaded' ORDER BY 1"
+def test_empty_file_corrects_nothing(cli):
+    cli.declare(metadata=REPLACE)
+    load_together(cli, a="1,a", b="2,b")
+    assert "changes nothing" in cli.load("", "items-a.csv").err
+    assert cli.items() == [(1, "a"), (2, "b")]
+
+    load_together(cli, a="1,A")
+    assert cli.items() == [(1, "A"), (2, "b")]
+    cli.step(withdraw=(4,)), cli.refresh()
+    assert cli.items() == [(1, "a"), (2, "b")]
+
+
+def test_correction_with_more_bad_rows_than_good_ones_replaces_nothing(cli):
+    cli.declare(metadata=REPLACE)
+    load_together(cli, a="1,a\n2,b\n3,c")
+    assert "2 of its 3 rows are bad" in load_together(cli, a="1,A\nx,B\ny,C").err
+    assert cli.items() == [(1, "a"), (2, "b"), (3, "c")]
+
+    load_together(cli, a="1,A\n2,B\n3,C")
+    assert cli.items() == [(1, "A"), (2, "B"), (3, "C")]
+
+
+def test_withdrawn_correction_brings_back_all_that_it_replaced(cli):
+    cli.declare()
+    load_together(cli, a="1,a"), load_together(cli, a="2,b"), load_together(cli, b="9,x")
+    assert "takes the place of all of those" in load_together(cli, a="3,c").err
+    cli.declare(metadata=REPLACE), cli.ok("load")
+    assert cli.items() == [(3, "c"), (9, "x")]
+    load_together(cli, a="4,d")
+    cli.declare(metadata={"sink": {"options": {"redelivery": "add"}}})
+    load_together(cli, a="5,e")
+
+    cli.step(withdraw=cli.project.rows(LOADED)[-2])
+    assert cli.items() == [(3, "c"), (5, "e"), (9, "x")]
+    cli.step(withdraw=cli.project.rows(LOADED)[-2])
+    assert cli.items() == [(1, "a"), (2, "b"), (5, "e"), (9, "x")]
+
+
+def test_archive_alone_knows_which_delivery_was_a_correction(cli):
+    cli.declare(metadata=REPLACE)
+    load_together(cli, a="1,a"), load_together(cli, a="2,b")
+    cli.execute("DROP SCHEMA shop CASCADE; DROP SCHEMA audit CASCADE"), cli.refresh()
+    assert cli.items() == [(2, "b")]
+
+
+@pytest.mark.parametrize("archive", [True, False])
+def test_failed_file_is_kept_when_the_next_one_has_its_name(cli, archive):
+    cli.project.application(archive=archive)
+    declare_with_check(cli)
+    load_together(cli, a="1,a"), load_together(cli, a="2,b\n3,z")
+    told = load_together(cli, a="4,d").err
+    assert cli.items() == [(1, "a"), (4, "d")]
+    kept = list(cli.project.root.glob("datasets/archive/shop/refused/*/items-a.csv"))
+    assert len(kept) == archive
+    if archive:
+        assert str(kept[0]) in told
+        cli.load(kept[0].read_text().replace("z", "c"), "items-a.csv"), cli.refresh()
+        assert cli.items() == [(1, "a"), (2, "b"), (3, "c"), (4, "d")]
+
+
+def test_correction_of_an_overtaken_file_leaves_out_what_was_replaced(cli):
+    declare_with_check(cli, {"writeStrategy": {"type": "UPSERT_BY_KEY", "key": ["id"]}})
+    assert "leave out of it the rows" in load_together(cli, a="1,old\n2,z", b="1,new").err
+    assert load_together(cli, a="2,b").code == 0
+    assert cli.items() == [(1, "new"), (2, "b")]
+
+
+@pytest.mark.parametrize(
+    ("repair", "rows"),
+    [({"withdraw": (4, 3)}, [(1, "a")]), ({"withdraw": (4,), "publish_anyway": True}, [(2, "z")])],
+)
+def test_withdrawal_that_would_break_a_check_names_the_deliveries_that_remain(cli, repair, rows):
+    declare_with_check(cli, {"writeStrategy": {"type": "OVERWRITE"}})
+    load_together(cli, a="1,a"), load_together(cli, b="2,z"), load_together(cli, c="3,c")
+    assert "remain are 3 (items-b.csv), 1 (items-a.csv)." in cli.step(withdraw=(4,)).message
+    assert cli.items() == [(3, "c")]
+
+    cli.step(**repair)
+    assert cli.items() == rows
+
+
 STRATEGIES = [
     {"type": "APPEND"},
     {"type": "OVERWRITE"},
@@ -124,10 +210,9 @@ STRATEGIES = [
 def test_random_deliveries_leave_what_the_archive_alone_would_build(cli, seed):
     chance = random.Random(seed)
     cli.project.application(grouped=chance.random() < 0.6)
-    cli.project.write("metadata/expectations/a.j2", NO_NAME_Z)
     options = {"redelivery": chance.choice(["replace", "replace", "add", ""])}
     metadata = {"writeStrategy": STRATEGIES[seed % 6], "sink": {"options": options}}
-    cli.declare(metadata=metadata, pattern=r"items-([a-z]+).*", expectations=[{"expect": "no_z()"}])
+    declare_with_check(cli, metadata, pattern=r"items-([a-z]+).*")
     load_together(cli, full1="1,a")
     failed = cli.project.root / "datasets/ingesting/shop"
     for _ in range(7):

@@ -79,7 +79,7 @@ _JSON = {"inputs", "added_times", "failed_checks", "input_rows"}
 _TIMES = {"written_at", "interval_start", "interval_end", "first_asked"}
 _TYPES = {
     **dict.fromkeys(_TIMES, "TIMESTAMPTZ"),
-    **dict.fromkeys(("created", "rebuilt"), "BOOLEAN"),
+    **dict.fromkeys(("created", "rebuilt", "is_correction"), "BOOLEAN"),
     **dict.fromkeys(("modified", "loaded_at"), "DOUBLE PRECISION"),
     **dict.fromkeys(("write_number", "number", "size", "missed_rows"), "BIGINT"),
     **dict.fromkeys(("accepted", "rejected", "ignored"), "BIGINT"),

@@ -1,8 +1,9 @@
 """A table's archived files, and the copy of the order of its deliveries that is kept beside them.
 
 As with the Starlake CLI, a file goes to `<archive>/<domain>/<name>`. A later delivery of a name
-that is taken goes to `redelivered/<id>/<name>`. The file `.order/<table>.json` lists the
-deliveries, even where `archive` is off and no file is kept. Both are a stored format.
+that is taken goes to `redelivered/<id>/<name>`, and a failed file that gave way to another to
+`refused/<id>/<name>`. The file `.order/<table>.json` lists the deliveries, even where `archive` is
+off and no file is kept. The folders and that file are a stored format.
 """
 
 import json
@@ -20,7 +21,10 @@ from starlake_dagster.model.loads import Domain, Table
 from starlake_dagster.planning.outcomes.redelivery import revived_deliveries
 from starlake_dagster.planning.preload.file_matching import files_by_table
 
-_LISTED = ("number", "path", "fate", "content_hash", "loaded_at", "group", "strategy")
+_LISTED = (
+    *("number", "path", "fate", "content_hash", "loaded_at"),
+    *("group", "strategy", "is_correction"),
+)
 
 
 class Comparison(NamedTuple):
@@ -78,6 +82,12 @@ class Archive:
     def free_path(self, name: str, taken: set[str]) -> str:
         """Return a path for a new delivery that no other delivery has, or had."""
         return f"redelivered/{uuid.uuid4().hex[:12]}/{name}" if name in taken else name
+
+    def keep_refused(self, file: StoredFile) -> str:
+        """Move a failed file to a place that no rebuild reads, and return its path there."""
+        path = f"{self.folder}/refused/{uuid.uuid4().hex[:12]}/{file.name}"
+        self._storage.move(file.path, path)
+        return path
 
     def write_order(self, deliveries: Sequence[Delivery]) -> None:
         """List the deliveries in the order file, unless it has them already."""

@@ -160,7 +160,7 @@ class Attempts:
     def _objection_to(self, meaning: Meaning, namesakes: Sequence[Delivery]) -> str | None:
         """Return why a file with the name of earlier deliveries cannot be loaded, if it cannot."""
         if meaning == "unclear":
-            return unclear_message(namesakes[-1], self._table.file)
+            return unclear_message(namesakes, self._table.file)
         if meaning != "replace":
             return None
         facts, keeps_files = self._held.facts(), self._job.application.archive

@@ -154,9 +154,10 @@ class BatchWriter:
         for index, (file, delivery) in enumerate(zip(batch.files, batch.deliveries, strict=True)):
             doing = "Reading {} for {}" if archived_from else "Loading {} into {}"
             self._job.info(doing.format(file.name, self._target.label))
+            corrects = any(each.name == file.name for each in batch.replaces)
             try:
                 is_filled = (lambda *_: False) if archived_from else self._is_filled
-                outcome = self._checker.read(file, is_filled, delivery.strategy)
+                outcome = self._checker.read(file, is_filled, delivery.strategy, corrects=corrects)
                 path = f"{archived_from or file.folder}/{file.name}"
                 batch.rows = self._checker.keep(
                     file, path, delivery.loaded_at, batch.numbers[index], alone=alone
@@ -170,6 +171,10 @@ class BatchWriter:
                     content_hash=self._checker.opener.content_hash(file),
                 )
                 raise BatchFault(self.cause_of(error), file) from None
+            if outcome is None:  # A file with nothing in it is an accident, and no correction.
+                batch.replaces = [each for each in batch.replaces if each.name != file.name]
+            elif corrects:
+                delivery = replace(delivery, is_correction=True)
             counts = (outcome.accepted, outcome.rejected) if outcome else (0, 0)
             batch.deliveries[index] = replace(
                 delivery,

@@ -1,6 +1,6 @@
 """Says what became of a load's files."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from starlake_dagster.engine.held_table import HeldTable
 from starlake_dagster.engine.job import Job, Target
@@ -18,16 +18,23 @@ _REJECTED_ROWS_GIVEN = 100
 
 
 class LoadReport:
-    """Collects the rounds of one attempt at a load, and gives its outcome."""
+    """Collects the rounds of one attempt at a load, and gives its outcome.
+
+    `is_overtaken` tells whether a failed file could replace the rows of a newer one.
+    """
 
     def __init__(
-        self, job: Job, target: Target, folders: LoadFolders, request: EngineRequest, moves: bool
+        self,
+        job: Job,
+        target: Target,
+        folders: LoadFolders,
+        request: EngineRequest,
+        moves: bool,
+        is_overtaken: Callable[[Delivery], bool],
     ) -> None:
         self._job, self._target, self._folders = job, target, folders
-        self._request, self._moves = request, moves
+        self._request, self._moves, self._is_overtaken = request, moves, is_overtaken
         self.failures: list[str] = []
-        # The failed files that are not read again, since later ones have been loaded.
-        self.not_retried: set[str] = set()
         self.has_new_columns = False
         self._loaded: list[tuple[StoredFile, Delivery]] = []
         self._failed_now: dict[int, StoredFile] = {}
@@ -90,8 +97,12 @@ class LoadReport:
         parts = [f"{path} {what}: {delivery.failure}"]
         if self._moves:
             parts.append(self._folders.advice_for(delivery.name, self._request.delivery_folder))
-        if delivery.name in self.not_retried:
-            parts.append("It is not tried again by itself, since it could replace newer rows.")
+        if self._moves and self._is_overtaken(delivery):
+            parts.append(
+                "It is not tried again by itself, since it could replace newer rows. A correction "
+                "counts as the newest delivery, so leave out of it the rows that later files have "
+                "replaced. If they have replaced all of them, remove the file."
+            )
         return " ".join(parts)
 
     def _lost_rows(self, loaded: Sequence[Delivery], held: HeldTable) -> list[str]:

@@ -53,7 +53,9 @@ class LoadRun:
         self._folders = LoadFolders(job, self._domain, self._table)
         self._owns_files = job.owns_files(self.target)
         self._moves_files = self._owns_files and request.files_in_place is None
-        self._report = LoadReport(job, self.target, self._folders, request, self._moves_files)
+        self._report = LoadReport(
+            job, self.target, self._folders, request, self._moves_files, self._is_overtaken
+        )
         self._digest = rules_digest(job, self._table)
         # The files that this attempt has seen waiting, and has not taken yet.
         self._landed: Sequence[StoredFile] | None = None
@@ -189,12 +191,25 @@ class LoadRun:
             anew = bool(decision and decision.remake)
             attempts.run(files, rebuild=rebuild, anew=anew, withdraw=withdraw)
         except (ChecksFailed, BatchFault) as error:
-            report.failures.append(f"{self.target.label} is left as it was. {error}")
+            advice = self._advice_on_withdrawing() if isinstance(error, ChecksFailed) else ""
+            report.failures.append(f"{self.target.label} is left as it was. {error}{advice}")
             return False
         except (RunError, OSError, MemoryError) as error:
             raise self._halt(files, error) from None
         report.add(attempts, withdrawn=withdraw if self._owns_files else ())
         return self._owns_files
+
+    def _advice_on_withdrawing(self) -> str:
+        """Say what to do when the deliveries that a withdrawal leaves would break a check."""
+        if not self._withdraw:
+            return ""
+        remaining = [each.label for each in self._book.loaded_without(self._withdraw)[::-1]]
+        others = (
+            f" From the latest back, the deliveries that would remain are {first_few(remaining)}. "
+            "Withdraw those that break the check in the same run, or deliver what is missing."
+        )
+        anyway = " To withdraw all the same, use the run config ignore_failed_checks: true."
+        return others * bool(remaining) + anyway
 
     def _take_files(self, *, is_first: bool) -> tuple[list[StoredFile], dict[str, Delivery]]:
         """Return this round's files in order, and the entries of those that have failed before."""
@@ -233,10 +248,23 @@ class LoadRun:
             else:
                 chosen[file.name] = file
         self._staged = later
-        # A file that takes the place of a failed one is its correction.
-        corrected = (e for _, e in left if e and e.name in chosen and e.name not in retried)
-        self._book.put(corrected, fate="removed")
+        for file, failed in left:
+            if failed and file.name in chosen and file.name not in retried:
+                self._make_way(file, failed)
         return list(chosen.values()), retried
+
+    def _make_way(self, file: StoredFile, failed: Delivery) -> None:
+        """Give up a failed file for the next one of its name, which counts as its correction.
+
+        The archive keeps it, since a sender who always uses one name may have sent other rows.
+        """
+        self._book.put([failed], fate="removed")
+        if self._job.application.archive:
+            self._job.warning(
+                f"{file.name} is taken for the correction of the failed delivery {failed.number}, "
+                f"whose file is now {self._archive.keep_refused(file)}. If that one has rows of "
+                "its own, correct it and deliver it again."
+            )
 
     def _all_waiting(self) -> list[StoredFile]:
         """Return the files that wait, without moving any."""
@@ -265,13 +293,14 @@ class LoadRun:
         is_promising = is_repaired or failed.failed_checks or self._request.publish_anyway
         if not (is_promising or failed.rules_digest != self._digest):
             return False
+        return not self._is_overtaken(failed)
+
+    def _is_overtaken(self, failed: Delivery) -> bool:
+        """Tell whether a newer file has loaded, whose rows this one could replace."""
         strategy = self._table.metadata.write_strategy
         if strategy.type in _ANY_ORDER and not strategy.types:
-            return True
-        if any(each.number > failed.number for each in self._book.with_fate("loaded")):
-            self._report.not_retried.add(failed.name)
             return False
-        return True
+        return any(each.number > failed.number for each in self._book.with_fate("loaded"))
 
     def _beyond_recall(self, attempts: Attempts, files: Sequence[StoredFile]) -> list[Delivery]:
         """Return all the deliveries if new files start a table of which nothing is left.
@@ -361,4 +390,4 @@ def _planned(waiting: Sequence[StoredFile], *, rebuilds: bool) -> StepOutcome:
     """Return what a dry run says."""
     parts = ["It is made anew from its archive."] * rebuilds
     parts += [f"It loads {first_few([file.name for file in waiting])}."] * bool(waiting)
-    return StepOutcome("written" if parts else "skipped", " ".join(parts) or "No file waits.")
+    return StepOutcome("written" if parts else "skipped", " ".join(parts) or "No new file waits.")

@@ -44,12 +44,16 @@ def meaning_of(
     return "unclear" if new.name in names and len(names) > 1 else "add"
 
 
-def unclear_message(earlier: Delivery, file: str) -> str:
-    """Name the two things that a second file of one name may mean."""
+def unclear_message(namesakes: Sequence[Delivery], file: str) -> str:
+    """Name the two things that another file of an earlier name may mean."""
+    numbers = first_few([each.number for each in namesakes])
+    earlier, meant = f"delivery {numbers}", "corrects the earlier one"
+    if len(namesakes) > 1:
+        earlier, meant = f"the deliveries {numbers},", "takes the place of all of those"
     return (
-        f"it has the name of delivery {earlier.number} and other content. If such a file corrects "
-        f"the earlier one, set `redelivery: replace` under metadata.sink.options in {file}. If it "
-        "brings new rows, set `redelivery: add`. Then run the load again."
+        f"it has the name of {earlier} and other content. If such a file {meant}, set "
+        f"`redelivery: replace` under metadata.sink.options in {file}. If it brings new rows, set "
+        "`redelivery: add`. Then run the load again."
     )
 
 
@@ -94,8 +98,17 @@ def lost_deliveries(held: Sequence[Delivery], known: Sequence[Delivery]) -> tupl
 def revived_deliveries(deliveries: Iterable[Delivery]) -> list[Delivery]:
     """Return, as loaded again, the replaced deliveries whose corrections are all withdrawn."""
     ordered = sorted(deliveries, key=lambda each: (each.loaded_at, each.number))
-    latest = {each.name: each for each in ordered if each.fate in STANDING}
-    return [replace(each, fate="loaded") for each in latest.values() if each.fate == "replaced"]
+    counting: dict[str, list[Delivery]] = {}
+    for each in (each for each in ordered if each.fate in STANDING):
+        if each.is_correction:
+            counting.pop(each.name, None)
+        counting.setdefault(each.name, []).append(each)
+    return [
+        replace(each, fate="loaded")
+        for namesakes in counting.values()
+        for each in namesakes
+        if each.fate == "replaced"
+    ]
 
 
 def deliveries_to_withdraw(

@@ -196,6 +196,18 @@ def test_withdrawal_that_would_break_a_check_names_the_deliveries_that_remain(cl
     assert cli.items() == rows
 
 
+def test_withdrawal_passes_its_check_once_what_is_missing_is_delivered(cli):
+    has_a = "{% macro has_a() %}SELECT 1 - sign(count(*)) FROM sl_this WHERE name = 'a'"
+    cli.project.write("metadata/expectations/a.j2", has_a + "{% endmacro %}")
+    cli.declare(expectations=[{"expect": "has_a()"}])
+    load_together(cli, a="1,a", b="2,b")
+    assert "deliver what is missing" in cli.step(withdraw=(1,)).message
+
+    cli.deliver("id,name\n3,a\n", "items-c.csv")
+    cli.step(withdraw=(1,))
+    assert cli.items() == [(2, "b"), (3, "a")]
+
+
 STRATEGIES = [
     {"type": "APPEND"},
     {"type": "OVERWRITE"},

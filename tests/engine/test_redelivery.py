@@ -208,6 +208,20 @@ def test_withdrawal_passes_its_check_once_what_is_missing_is_delivered(cli):
     assert cli.items() == [(2, "b"), (3, "a")]
 
 
+@pytest.mark.parametrize("is_dropped_first", [False, True])
+def test_dropped_table_whose_deliveries_are_all_withdrawn_is_made_empty(cli, is_dropped_first):
+    cli.declare()
+    load_together(cli, a="1,a")
+    if is_dropped_first:
+        cli.execute("DROP TABLE shop.items"), cli.step(withdraw=(1,))
+    else:
+        cli.step(withdraw=(1,)), cli.execute("DROP TABLE shop.items"), cli.refresh()
+    assert cli.items() == []
+
+    load_together(cli, b="2,b")
+    assert cli.items() == [(2, "b")]
+
+
 STRATEGIES = [
     {"type": "APPEND"},
     {"type": "OVERWRITE"},

@@ -213,7 +213,7 @@ class Attempts:
         revived = [each for each in kept if each.number in was_replaced]
         archived = self.replay.batches(kept, batches) if rebuild else []
         everything = [*archived, *batches]
-        if not everything and held.exists and anew:
+        if not everything and anew and self._has_had_table(withdraw):
             everything = [
                 writer.empty_batch(Delivery(number=0, path="", loaded_at=book.next_moment()))
             ]
@@ -270,6 +270,11 @@ class Attempts:
         self.loaded += _pairs(batches)
         self.replayed = _pairs(archived) if rebuild else self.replayed
         self.replay.unarchived |= {each.number: file for file, each in self.loaded}
+
+    def _has_had_table(self, withdraw: Sequence[Delivery]) -> bool:
+        """Tell whether a rebuild with no deliveries leaves an empty table, and not none at all."""
+        is_emptied = bool(withdraw or self._book.with_fate("withdrawn"))
+        return self._held.exists or (is_emptied and self._job.owns_files(self._held.target))
 
     def _count_rows(self, *, exactly: bool) -> int:
         held = self._held

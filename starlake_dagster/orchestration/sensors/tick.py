@@ -109,10 +109,10 @@ class SensorTick:
                 attempts = attempts_since(
                     self.instance, self.location.specs[key].key, latest.get(key)
                 )
-                attempt = attempts[0] if attempts and attempts[0].run_id == run_id else None
-                if not (attempt and attempt.outcome is AttemptOutcome.NOTHING_TO_DO):
-                    step = self.location.plan.steps[key]
-                    found[key] = UnfinishedStep(self.location, step, history, run, attempt)
+                step = self.location.plan.steps[key]
+                each = UnfinishedStep(self.location, step, history, run, attempts)
+                if not (each.attempt and each.attempt.outcome is AttemptOutcome.NOTHING_TO_DO):
+                    found[key] = each
         return found
 
     def has_passed_over_inputs(self, key: Key, history: History) -> bool:
@@ -157,7 +157,10 @@ class SensorTick:
 
 
 class UnfinishedStep:
-    """A step that a failed or cancelled run did not get done. `attempt` is its outcome there."""
+    """A step that a failed or cancelled run did not get done. `attempt` is its outcome there.
+
+    `attempts` are those of all runs since its last materialization, newest first.
+    """
 
     def __init__(
         self,
@@ -165,10 +168,13 @@ class UnfinishedStep:
         step: Step,
         history: History,
         run: dg.DagsterRun,
-        attempt: Attempt | None,
+        attempts: Sequence[Attempt],
     ) -> None:
         self.run = run
-        self.attempt = attempt
+        self.attempt = attempts[0] if attempts and attempts[0].run_id == run.run_id else None
+        self._last_ended = next(
+            (each for each in attempts if each.outcome is not AttemptOutcome.STARTED), None
+        )
         self._step = step
         self._code_version = location.specs[step.key].code_version
         self._inputs_seen = history.newest_id(step.upstream)
@@ -176,9 +182,13 @@ class UnfinishedStep:
 
     @cached_property
     def situation(self) -> str:
-        """A name for the present state of things, which changes when another try might help."""
-        attempt = self.attempt
-        attempt_id = attempt.id if attempt and attempt.outcome is not AttemptOutcome.STARTED else 0
+        """A name for the present state of things, which changes when another try might help.
+
+        Runs that are cut off one after another share a name, so they are not repeated for ever.
+        An attempt that came to an end between them, however badly, gives the next a new name.
+        """
+        ended = self._last_ended
+        attempt_id = 0 if ended is None else ended.id if ended is self.attempt else -ended.id
         return fingerprint_of((self._code_version, self._inputs_seen, self._last_id, attempt_id))
 
     def summary(self) -> Unfinished:

@@ -41,6 +41,32 @@ def test_run_killed_after_its_commit_is_caught_up(shop, victim, next_run):
     assert (shop.ids("k.log"), shop.rows("FROM k.n"), deployment.settle()) == ([1, 2], [(2,)], [])
 
 
+def kill_next_load(deployment):
+    (request,) = deployment.tick("l_preload")
+    with killed_after_commit("s.a"):
+        deployment.execute(request)
+
+
+@pytest.mark.slow
+def test_killed_load_is_repeated_although_an_earlier_repeat_has_failed(shop):
+    deployment = after_one_day(shop)
+    shop.write("incoming/s/a-bad.csv", "id,day\nno number,\n", age=10**8)
+    kill_next_load(deployment)
+    assert [result.success for result in deployment.settle()] == [False]
+    shop.deliver(2), kill_next_load(deployment), deployment.settle()
+    assert shop.ids("k.log") == [1, 2]
+
+
+@pytest.mark.slow
+def test_load_that_is_killed_twice_in_a_row_is_left_to_a_person(shop):
+    deployment = after_one_day(shop)
+    shop.deliver(2), kill_next_load(deployment), kill_next_load(deployment)
+    assert deployment.tick("l_preload") == []
+    assert "or materialize it" in deployment.skip_reason
+    deployment.materialize("s.a"), deployment.settle()
+    assert shop.ids("k.log") == [1, 2]
+
+
 @pytest.mark.slow
 def test_load_made_outside_dagster_is_noticed(shop, starlake_path):
     deployment = after_one_day(shop)

@@ -171,10 +171,8 @@ class UnfinishedStep:
         attempts: Sequence[Attempt],
     ) -> None:
         self.run = run
-        self.attempt = attempts[0] if attempts and attempts[0].run_id == run.run_id else None
-        self._last_ended = next(
-            (each for each in attempts if each.outcome is not AttemptOutcome.STARTED), None
-        )
+        self.attempt = next((each for each in attempts if each.run_id == run.run_id), None)
+        self._ended = [each for each in attempts if each.outcome is not AttemptOutcome.STARTED]
         self._step = step
         self._code_version = location.specs[step.key].code_version
         self._inputs_seen = history.newest_id(step.upstream)
@@ -187,8 +185,9 @@ class UnfinishedStep:
         Runs that are cut off one after another share a name, so they are not repeated for ever.
         An attempt that came to an end between them, however badly, gives the next a new name.
         """
-        ended = self._last_ended
-        attempt_id = 0 if ended is None else ended.id if ended is self.attempt else -ended.id
+        attempt_id = -self._ended[0].id if self._ended else 0
+        if self.attempt and self.attempt in self._ended:
+            attempt_id = self.attempt.id
         return fingerprint_of((self._code_version, self._inputs_seen, self._last_id, attempt_id))
 
     def summary(self) -> Unfinished:

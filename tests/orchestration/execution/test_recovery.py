@@ -10,12 +10,14 @@ import pytest
 
 from starlake_dagster import LoadSummary, RunError, RunResult
 from starlake_dagster.orchestration.history import runs
+from starlake_dagster.runners.in_process import InProcessRunner
 from tests.daemon import (
     Deployment,
     Killed,
     Recorder,
     checks_of,
     failure_of,
+    key,
     killed_after_commit,
     materialized,
     metadata_of,
@@ -55,6 +57,21 @@ def test_killed_load_is_repeated_although_an_earlier_repeat_has_failed(shop):
     assert [result.success for result in deployment.settle()] == [False]
     shop.deliver(2), kill_next_load(deployment), deployment.settle()
     assert shop.ids("k.log") == [1, 2]
+
+
+@pytest.mark.slow
+def test_overlapping_loads_that_both_fail_are_not_taken_for_killed_ones(shop, monkeypatch):
+    def after_another_run(*arguments, **keywords):
+        monkeypatch.setattr(InProcessRunner, "run_step", run_step)
+        deployment.launch("__ASSET_JOB", {key("s.a")})
+        return run_step(*arguments, **keywords)
+
+    deployment, run_step = after_one_day(shop), InProcessRunner.run_step
+    shop.write("incoming/s/a-bad.csv", "id,day\nno number,\n", age=10**8)
+    monkeypatch.setattr(InProcessRunner, "run_step", after_another_run)
+    deployment.launch("__ASSET_JOB", {key("s.a")})
+    assert deployment.tick("l_preload") == []
+    assert "s.a failed in run" in deployment.skip_reason
 
 
 @pytest.mark.slow
